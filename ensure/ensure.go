@@ -1,0 +1,164 @@
+package ensure
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"reflect"
+	"sync"
+
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime"
+
+	"github.com/kubekeep/kubekeep/internal/apply"
+)
+
+// Object is a Kubernetes object, typed or unstructured.
+type Object interface {
+	metav1.Object
+	runtime.Object
+}
+
+// Action says what [Ensure] did. It prints as a lower-case word.
+type Action = apply.Action
+
+// The actions of [Ensure].
+const (
+	// Created means that the server confirmed that this call made the object.
+	Created = apply.Created
+	// Updated means that the object, or which of its fields the owner owns, changed.
+	Updated = apply.Updated
+	// Unchanged means that the object was already as desired.
+	Unchanged = apply.Unchanged
+	// Recreated means that [RecreateIfImmutable] deleted the object and made it again.
+	Recreated = apply.Recreated
+	// Exists means that [CreateOnly] found an object and left it alone.
+	Exists = apply.Exists
+)
+
+// Errors to test for with errors.Is.
+var (
+	// ErrNotOwned means that the live object is someone else's.
+	ErrNotOwned = apply.ErrNotOwned
+	// ErrTerminating means that the live object is being deleted.
+	ErrTerminating = apply.ErrTerminating
+	// ErrDataLoss means that a recreate needs [AllowDataLoss].
+	ErrDataLoss = apply.ErrDataLoss
+	// ErrFailed means that an awaited object reported that it will not become ready.
+	ErrFailed = apply.ErrFailed
+)
+
+// Result is what [Ensure] did. It is zero beside an error, unless the write
+// succeeded and the wait after it failed.
+type Result[T Object] struct {
+	Action Action
+	// Object is the live object. It is the caller's to keep or change.
+	Object T
+	// Changed holds the paths of the fields that an update or a recreate
+	// changed, such as spec.containers[name=app].image or data["tls.crt"].
+	Changed []string
+}
+
+// Cleanup deletes the object if the call that returned it created it, and only
+// while it is still that same object. Otherwise it does nothing. It works after
+// the call's context has ended, and may be called again or concurrently.
+type Cleanup func() error
+
+// Ensure makes the live object agree with desired, by forced server-side apply
+// with owner as the field manager. Desired needs a name; its TypeMeta and
+// namespace may be left to the client. The Cleanup is never nil.
+func Ensure[T Object](ctx context.Context, c Client[T], owner string, desired T, opts ...Option) (Result[T], Cleanup, error) {
+	options := &apply.Options{}
+	for _, opt := range opts {
+		opt(options)
+	}
+	job := apply.Job{Options: options, Client: adapter[T]{c}}
+	var err error
+	if cached, ok := c.(*cached[T]); ok {
+		job.Memo = cached.verdicts
+		job.Body, err = cached.prepare(owner, desired, options)
+	} else {
+		job.Body, err = prepare(c, owner, desired, options)
+	}
+	if err != nil {
+		err = fmt.Errorf("ensure %s: %w", describeDesired(c, desired), err)
+		job.Record(apply.Outcome{}, err)
+		return Result[T]{}, noCleanup, err
+	}
+	outcome, err := job.Run(ctx, apply.Sighting{})
+	cleanup := noCleanup
+	if outcome.Action == Created && !options.DryRun {
+		cleanup = newCleanup(ctx, job, outcome.Object)
+	}
+	var live T
+	if err == nil {
+		err = job.WaitReady(ctx, &outcome)
+		var convertErr error // a watch may have left an unstructured object
+		if live, convertErr = apply.As[T](outcome.Object, job.GVK); err == nil {
+			err = convertErr
+		}
+	}
+	if err != nil {
+		err = fmt.Errorf("ensure %s: %w", job.Ref, err)
+	}
+	job.Record(outcome, err)
+	return Result[T]{outcome.Action, live, outcome.ChangedPaths()}, cleanup, err
+}
+
+func prepare[T Object](c Client[T], owner string, desired T, opts *apply.Options) (*apply.Body, error) {
+	if apply.IsNil(desired) {
+		return nil, errors.New("the desired object is nil")
+	}
+	if err := errors.Join(apply.CheckName(desired.GetName()), apply.CheckOwner(owner)); err != nil {
+		return nil, err
+	}
+	if opts.ReadyType != nil && !convertible(desired, opts.ReadyType) {
+		return nil, fmt.Errorf("ReadyWhen takes a %T, not a %T", opts.ReadyType, desired)
+	}
+	ref, err := locate(c, desired, opts)
+	if err != nil {
+		return nil, err
+	}
+	return apply.Prepare(ref, owner, desired, opts)
+}
+
+func convertible(a, b Object) bool {
+	_, aUntyped := a.(runtime.Unstructured)
+	_, bUntyped := b.(runtime.Unstructured)
+	return aUntyped || bUntyped || reflect.TypeOf(a) == reflect.TypeOf(b)
+}
+
+func noCleanup() error { return nil }
+
+func newCleanup(ctx context.Context, job apply.Job, created Object) Cleanup {
+	client, ref, uid, timeout := job.Client, job.Ref, created.GetUID(), job.Deadline()
+	var mu sync.Mutex
+	done := false
+	return func() error {
+		mu.Lock()
+		defer mu.Unlock()
+		if done {
+			return nil
+		}
+		ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), timeout)
+		defer cancel()
+		if _, err := apply.Delete(ctx, client, ref.Name, apply.Deletion{UID: uid}); err != nil {
+			return fmt.Errorf("clean up %s: %w", ref, err)
+		}
+		done = true
+		return nil
+	}
+}
+
+// Get returns the named object. If there is none, the error satisfies
+// apierrors.IsNotFound.
+func Get[T Object](ctx context.Context, c Client[T], name string) (T, error) {
+	var live T
+	err := checkTarget(c, name)
+	if err == nil {
+		if live, err = c.Get(ctx, name, metav1.GetOptions{}); err == nil {
+			return live, nil
+		}
+	}
+	return *new(T), fmt.Errorf("get %s: %w", describe(c, name), err)
+}

@@ -1,0 +1,155 @@
+package apply
+
+import (
+	"errors"
+	"fmt"
+	"maps"
+	"strings"
+
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/client-go/kubernetes/scheme"
+
+	"github.com/kubekeep/kubekeep/internal/kinds"
+	"github.com/kubekeep/kubekeep/internal/tree"
+	"github.com/kubekeep/kubekeep/labels"
+)
+
+const (
+	hashPrefix = "applied.kubekeep/"
+	// maxBodyBytes is kube-apiserver's own limit on a request.
+	maxBodyBytes = 3 << 20
+)
+
+// Ref identifies an object. Namespace is empty if it has none, or if only the
+// client knows it.
+type Ref struct {
+	GVK       schema.GroupVersionKind
+	Namespace string
+	Name      string
+}
+
+func (r Ref) String() string { return kinds.Describe(r.GVK.Kind, r.Namespace, r.Name) }
+
+func (r Ref) isSecret() bool { return r.GVK.GroupKind() == kinds.Secret }
+
+// Body is what one owner asks of one object. It never changes once prepared.
+type Body struct {
+	Ref
+	Owner string
+
+	// content lacks the fields of Ref, which no manager owns.
+	content    map[string]any
+	shape      *tree.Type
+	hash       string
+	hashKey    string
+	initial    []tree.Path
+	controller *metav1.OwnerReference
+}
+
+// Prepare checks desired and builds its body, without any request.
+func Prepare(ref Ref, owner string, desired Object, opts *Options) (*Body, error) {
+	content, err := tree.Desired(desired, kinds.BuiltIn(ref.GVK))
+	if err != nil {
+		return nil, err
+	}
+	b := &Body{Ref: ref, Owner: owner, content: content, shape: shapeOf(desired, ref.GVK), hashKey: hashPrefix + labels.Value(owner)}
+	if _, untyped := desired.(runtime.Unstructured); untyped {
+		if err := CheckTypes(ref.GVK, content); err != nil {
+			return nil, err
+		}
+	}
+	StripBookkeeping(content)
+	delete(content, "apiVersion")
+	delete(content, "kind")
+	metadata := tree.EnsureMap(content, "metadata")
+	delete(metadata, "name")
+	delete(metadata, "namespace")
+	for key, value := range opts.Labels {
+		tree.EnsureMap(metadata, "labels")[key] = value
+	}
+	b.normaliseKind()
+	if err := errors.Join(b.setController(opts), b.markInitial(opts.Initial)); err != nil {
+		return nil, err
+	}
+	b.hash = tree.Hash(content)
+	// A digest of a Secret would let whoever sees its metadata guess its values.
+	if !ref.isSecret() {
+		tree.EnsureMap(metadata, "annotations")[b.hashKey] = b.hash
+	}
+	return b, nil
+}
+
+// StripBookkeeping removes the annotations that tools and controllers keep
+// about an object. A copy of a live object carries them, and kubectl's repeats
+// a Secret's values.
+func StripBookkeeping(content map[string]any) {
+	metadata := tree.Map(content["metadata"])
+	annotations := tree.Map(metadata["annotations"])
+	maps.DeleteFunc(annotations, func(key string, _ any) bool {
+		return strings.HasPrefix(key, hashPrefix) || key == corev1.LastAppliedConfigAnnotation ||
+			key == "deployment.kubernetes.io/revision" || key == "deprecated.daemonset.template.generation"
+	})
+	if len(annotations) == 0 {
+		delete(metadata, "annotations")
+	}
+}
+
+func shapeOf(desired Object, gvk schema.GroupVersionKind) *tree.Type {
+	if _, untyped := desired.(runtime.Unstructured); !untyped {
+		return tree.TypeOf(desired)
+	}
+	return builtInShape(gvk)
+}
+
+func builtInShape(gvk schema.GroupVersionKind) *tree.Type {
+	if kinds.BuiltIn(gvk) {
+		if typed, err := scheme.Scheme.New(gvk); err == nil {
+			return tree.TypeOf(typed)
+		}
+	}
+	return nil
+}
+
+// normaliseKind rewrites what the server would store differently, since such a
+// body would never match its live object.
+func (b *Body) normaliseKind() {
+	switch gk := b.GVK.GroupKind(); {
+	case gk == kinds.Secret:
+		for key, value := range tree.Map(b.content["stringData"]) {
+			text, _ := value.(string)
+			tree.EnsureMap(b.content, "data")[key] = []byte(text)
+		}
+		delete(b.content, "stringData")
+	case gk == kinds.ClusterRole && b.content["aggregationRule"] != nil:
+		delete(b.content, "rules")
+	case gk.Group == kinds.RBACGroup:
+		if roleRef := tree.Map(b.content["roleRef"]); roleRef["apiGroup"] == "" {
+			delete(roleRef, "apiGroup")
+		}
+	case gk == schema.GroupKind{Group: "apps", Kind: "StatefulSet"}:
+		for _, claim := range tree.List(tree.Map(b.content["spec"])["volumeClaimTemplates"]) {
+			delete(tree.Map(claim), "status")
+		}
+	}
+}
+
+// encode returns content as a whole object, with any further metadata.
+func (b *Body) encode(content map[string]any, extra map[string]string) ([]byte, error) {
+	object, metadata := maps.Clone(content), maps.Clone(tree.Map(content["metadata"]))
+	object["apiVersion"], object["kind"] = b.GVK.ToAPIVersionAndKind()
+	object["metadata"], metadata["name"] = metadata, b.Name
+	if b.Namespace != "" {
+		metadata["namespace"] = b.Namespace
+	}
+	for key, value := range extra {
+		metadata[key] = value
+	}
+	data, err := tree.Encode(object)
+	if err == nil && len(data) > maxBodyBytes {
+		err = fmt.Errorf("the object is %d bytes of JSON; the limit is %d", len(data), maxBodyBytes)
+	}
+	return data, err
+}

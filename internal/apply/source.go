@@ -1,0 +1,62 @@
+package apply
+
+import (
+	"context"
+	"fmt"
+	"slices"
+
+	"k8s.io/apimachinery/pkg/api/meta"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/fields"
+	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/watch"
+
+	"github.com/kubekeep/kubekeep/internal/await"
+	"github.com/kubekeep/kubekeep/internal/batch"
+)
+
+// One is the source that shows the one named object.
+func One(c Client, name string) await.Source {
+	return Listed(c, metav1.ListOptions{FieldSelector: fields.OneTermEqualSelector("metadata.name", name).String()}, nil)
+}
+
+// Listed is the source that shows a selection. It gets by name what list does
+// not give, since a miss in a selection, or a failed list, proves nothing.
+func Listed(c Client, selection metav1.ListOptions, list func(context.Context) (runtime.Object, error)) await.Source {
+	return await.Source{
+		Watch: func(ctx context.Context) (watch.Interface, error) { return c.Watch(ctx, selection) },
+		Read: func(ctx context.Context, names []string) (map[string]Object, error) {
+			found := make(map[string]Object, len(names))
+			if len(names) > 1 {
+				if page, err := list(ctx); err == nil {
+					items, _ := Items(page)
+					for _, obj := range items {
+						found[obj.GetName()] = obj
+					}
+				}
+			}
+			missing := slices.DeleteFunc(slices.Clone(names), func(name string) bool { return found[name] != nil })
+			objects, errs := make([]Object, len(missing)), make([]error, len(missing))
+			batch.Each(len(missing), batch.DefaultWidth, func(i int) { objects[i], errs[i] = Find(ctx, c, missing[i]) })
+			for i, name := range missing {
+				if found[name] = objects[i]; errs[i] != nil {
+					return nil, errs[i]
+				}
+			}
+			return found, nil
+		},
+	}
+}
+
+// Items returns the objects in a list, without copying them.
+func Items(list runtime.Object) (items []Object, err error) {
+	err = meta.EachListItem(list, func(item runtime.Object) error {
+		obj, ok := item.(Object)
+		if !ok {
+			return fmt.Errorf("%T has no object metadata", item)
+		}
+		items = append(items, obj)
+		return nil
+	})
+	return items, err
+}

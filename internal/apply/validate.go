@@ -1,0 +1,150 @@
+package apply
+
+import (
+	"encoding/base64"
+	"errors"
+	"fmt"
+	"reflect"
+	"strings"
+
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apimachinery/pkg/api/validate/content"
+	apivalidation "k8s.io/apimachinery/pkg/api/validation"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	metavalidation "k8s.io/apimachinery/pkg/apis/meta/v1/validation"
+	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/apimachinery/pkg/util/validation/field"
+	"k8s.io/client-go/kubernetes/scheme"
+
+	"github.com/kubekeep/kubekeep/internal/tree"
+)
+
+// KindOf finds obj's kind in the first scheme that knows its Go type, then in
+// client-go's, then in its own TypeMeta.
+func KindOf(obj runtime.Object, schemes ...*runtime.Scheme) (schema.GroupVersionKind, error) {
+	stated := obj.GetObjectKind().GroupVersionKind()
+	complete := stated.Kind != "" && stated.Version != ""
+	if _, untyped := obj.(runtime.Unstructured); untyped {
+		if !complete {
+			return stated, errors.New("an unstructured object needs apiVersion and kind")
+		}
+		return stated, nil
+	}
+	if _, partial := obj.(*metav1.PartialObjectMetadata); partial && complete {
+		return stated, nil
+	}
+	for _, s := range append(schemes, scheme.Scheme) {
+		if s == nil {
+			continue
+		}
+		if gvks, _, err := s.ObjectKinds(obj); err == nil {
+			if len(gvks) > 1 && complete {
+				return stated, nil
+			}
+			return gvks[0], nil
+		}
+	}
+	if !complete {
+		return stated, fmt.Errorf("the kind of %T is unknown; pass a scheme that has it", obj)
+	}
+	return stated, nil
+}
+
+// CheckName refuses a name that cannot be one segment of a URL path.
+func CheckName(name string) error {
+	if name == "" {
+		return errors.New("the object has no name")
+	}
+	if problems := content.IsPathSegmentName(name); len(problems) > 0 {
+		return fmt.Errorf("the name %s", strings.Join(problems, " and "))
+	}
+	return nil
+}
+
+// CheckOwner refuses a field manager name that the server would.
+func CheckOwner(owner string) error {
+	if owner == "" {
+		return errors.New("the owner is empty")
+	}
+	return metavalidation.ValidateFieldManager(owner, field.NewPath("owner")).ToAggregate()
+}
+
+// CheckMetadata refuses the labels and annotations that the server would. It
+// costs more than a whole comparison, so it is for bodies about to be written.
+func (b *Body) CheckMetadata() error {
+	metadata, path := tree.Map(b.content["metadata"]), field.NewPath("metadata")
+	texts := func(key string) map[string]string {
+		out := map[string]string{}
+		for name, value := range tree.Map(metadata[key]) {
+			out[name], _ = value.(string)
+		}
+		return out
+	}
+	problems := append(
+		metavalidation.ValidateLabels(texts("labels"), path.Child("labels")),
+		apivalidation.ValidateAnnotations(texts("annotations"), path.Child("annotations"))...)
+	if len(problems) > 0 {
+		return apierrors.NewInvalid(b.GVK.GroupKind(), b.Name, problems)
+	}
+	return nil
+}
+
+// CheckTypes refuses a value that its field's Go type cannot hold, such as an
+// unquoted true in a label. The error never quotes the value, which may be
+// secret. Fields that client-go does not know are for the server to judge.
+func CheckTypes(gvk schema.GroupVersionKind, object map[string]any) error {
+	shape := builtInShape(gvk)
+	if shape == nil {
+		shape = tree.TypeOf(&metav1.PartialObjectMetadata{})
+	}
+	return checkType(object, shape)
+}
+
+func checkType(v any, t *tree.Type) error {
+	want := jsonType(t.Kind())
+	if v == nil || want == "" {
+		return nil
+	}
+	if got := jsonType(reflect.TypeOf(v).Kind()); got != want {
+		if _, raw := v.([]byte); raw && want == "a string" {
+			return nil
+		}
+		if want == "a string" && (got == "a number" || got == "a boolean") {
+			return fmt.Errorf("is %s but must be a string; put it in quotes", got)
+		}
+		return fmt.Errorf("is %s but must be %s", got, want)
+	}
+	if text, ok := v.(string); ok && t.IsBytes() {
+		if _, err := base64.StdEncoding.DecodeString(text); err != nil {
+			return err
+		}
+	}
+	for key, child := range tree.Map(v) {
+		if err := checkType(child, t.Child(key).Type); err != nil {
+			return tree.At(tree.Step{Key: key}, err)
+		}
+	}
+	for i, item := range tree.List(v) {
+		if err := checkType(item, t.Child("").Type); err != nil {
+			return tree.At(tree.Index(i), err)
+		}
+	}
+	return nil
+}
+
+func jsonType(kind reflect.Kind) string {
+	switch kind {
+	case reflect.Invalid:
+		return ""
+	case reflect.String:
+		return "a string"
+	case reflect.Bool:
+		return "a boolean"
+	case reflect.Map, reflect.Struct:
+		return "a mapping"
+	case reflect.Slice, reflect.Array:
+		return "a list"
+	}
+	return "a number"
+}

@@ -1,0 +1,200 @@
+// Package await waits for objects to reach a state, through broken watches and
+// API server restarts.
+package await
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"maps"
+	"slices"
+	"strings"
+	"time"
+
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime"
+	utilnet "k8s.io/apimachinery/pkg/util/net"
+	"k8s.io/apimachinery/pkg/util/wait"
+	"k8s.io/apimachinery/pkg/watch"
+)
+
+// Object is a Kubernetes object, typed or unstructured.
+type Object interface {
+	metav1.Object
+	runtime.Object
+}
+
+// Source shows objects of one kind in one namespace.
+type Source struct {
+	// Read returns those of the named objects that exist. It may return more.
+	Read func(ctx context.Context, names []string) (map[string]Object, error)
+	// Watch starts at the present. Where it fails, Read is polled.
+	Watch func(ctx context.Context) (watch.Interface, error)
+}
+
+// Check says what an object still waits for, or "" once it is done. The object
+// is nil when absent. An error ends the wait.
+type Check func(Object) (pending string, err error)
+
+// resync bounds how long a watch that silently stalled can hide a change.
+const resync = 30 * time.Second
+
+// Failures says, by name, which object ended a wait or which were still pending
+// at its end.
+type Failures map[string]error
+
+// All returns once the check of each named object has been done, or one fails.
+func All(ctx context.Context, source Source, checks map[string]Check) Failures {
+	w := waiter{source: source, checks: checks, pending: make(map[string]string, len(checks))}
+	for name := range checks {
+		w.pending[name] = "not yet seen"
+	}
+	delay := wait.Backoff{Duration: 20 * time.Millisecond, Factor: 2, Jitter: 0.2, Steps: 10, Cap: time.Second}.DelayFunc()
+	for len(w.pending) > 0 {
+		if failures := w.round(ctx); failures != nil || len(w.pending) == 0 {
+			return failures
+		}
+		if Sleep(ctx, delay()) != nil {
+			return w.unfinished(func(state string) error { return fmt.Errorf("%s: %w", state, Reason(ctx)) })
+		}
+	}
+	return nil
+}
+
+type waiter struct {
+	source  Source
+	checks  map[string]Check
+	pending map[string]string
+	// refusals counts reads refused in a row.
+	refusals int
+}
+
+// round follows one watch. It opens it before reading, so that no change can
+// fall between the two.
+func (w *waiter) round(ctx context.Context) Failures {
+	ctx, cancel := context.WithTimeout(ctx, resync)
+	defer cancel()
+	watcher, watchErr := w.source.Watch(ctx)
+	if watchErr == nil {
+		defer watcher.Stop()
+	}
+	names := slices.Sorted(maps.Keys(w.pending))
+	objects, err := w.source.Read(ctx, names)
+	if err != nil {
+		return w.readFailed(ctx, err)
+	}
+	w.refusals = 0
+	for _, name := range names {
+		if failures := w.see(name, objects[name]); failures != nil {
+			return failures
+		}
+	}
+	for watchErr == nil && len(w.pending) > 0 {
+		select {
+		case <-ctx.Done():
+			return nil
+		case event := <-watcher.ResultChan():
+			obj, ok := event.Object.(Object)
+			if !ok { // closed, or an error
+				return nil
+			}
+			// A deletion carries the last state: a Job may finish and expire at once.
+			if failures := w.see(obj.GetName(), obj); failures != nil {
+				return failures
+			}
+			// Leaving a label selector looks like deletion, so only a read can tell.
+			if _, waiting := w.pending[obj.GetName()]; waiting && event.Type == watch.Deleted {
+				if failures := w.confirmGone(ctx, obj.GetName()); failures != nil {
+					return failures
+				}
+			}
+		}
+	}
+	return nil
+}
+
+func (w *waiter) confirmGone(ctx context.Context, name string) Failures {
+	objects, err := w.source.Read(ctx, []string{name})
+	if err != nil {
+		return w.readFailed(ctx, err)
+	}
+	return w.see(name, objects[name])
+}
+
+// readFailed ends the wait only for a lasting error. A server that has just
+// started refuses requests until it has loaded its RBAC rules.
+func (w *waiter) readFailed(ctx context.Context, err error) Failures {
+	const patience = 8
+	if ctx.Err() != nil {
+		return nil
+	}
+	for name, state := range w.pending {
+		state, _, _ = strings.Cut(state, " (last read: ")
+		w.pending[name] = fmt.Sprintf("%s (last read: %v)", state, err)
+	}
+	if Transient(err) {
+		return nil
+	}
+	if w.refusals++; w.refusals < patience {
+		return nil
+	}
+	return w.unfinished(func(string) error { return err })
+}
+
+func (w *waiter) see(name string, obj Object) Failures {
+	if _, waiting := w.pending[name]; !waiting {
+		return nil
+	}
+	state, err := w.checks[name](obj)
+	if err != nil {
+		return Failures{name: err}
+	}
+	if w.pending[name] = state; state == "" {
+		delete(w.pending, name)
+	}
+	return nil
+}
+
+func (w *waiter) unfinished(cause func(state string) error) Failures {
+	failures := Failures{}
+	for name, state := range w.pending {
+		failures[name] = cause(state)
+	}
+	return failures
+}
+
+// Transient reports whether err may pass by itself: overload, a server error
+// or a broken connection.
+func Transient(err error) bool {
+	var status apierrors.APIStatus
+	if errors.As(err, &status) {
+		// The server answers a patch that does not fit the schema with a bare 500.
+		s := status.Status()
+		return s.Code == 429 || s.Code >= 500 && !strings.Contains(s.Message, "failed to create typed patch object")
+	}
+	return utilnet.IsConnectionRefused(err) || utilnet.IsConnectionReset(err) || utilnet.IsProbableEOF(err) ||
+		utilnet.IsHTTP2ConnectionLost(err) || utilnet.IsTimeout(err) || errors.Is(err, io.EOF) || errors.Is(err, io.ErrUnexpectedEOF)
+}
+
+// Sleep waits for d, or returns why ctx ended.
+func Sleep(ctx context.Context, d time.Duration) error {
+	select {
+	case <-ctx.Done():
+	case <-time.After(d):
+	}
+	return Reason(ctx)
+}
+
+// Reason returns an error that matches both ctx.Err() and its cause, or nil.
+func Reason(ctx context.Context) error {
+	err := ctx.Err()
+	if err == nil {
+		return nil
+	}
+	if cause := context.Cause(ctx); !errors.Is(cause, err) {
+		return fmt.Errorf("%w: %w", err, cause)
+	}
+	return context.Cause(ctx)
+}

@@ -1,0 +1,105 @@
+// Package kinds holds what is known about Kubernetes' own kinds without asking
+// a server.
+package kinds
+
+import (
+	"slices"
+
+	"k8s.io/apimachinery/pkg/api/meta"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/client-go/kubernetes/scheme"
+
+	"github.com/kubekeep/kubekeep/internal/tree"
+)
+
+// Kinds that get special treatment.
+var (
+	Secret      = schema.GroupKind{Kind: "Secret"}
+	Namespace   = schema.GroupKind{Kind: "Namespace"}
+	Job         = schema.GroupKind{Group: "batch", Kind: "Job"}
+	CRD         = schema.GroupKind{Group: "apiextensions.k8s.io", Kind: "CustomResourceDefinition"}
+	APIService  = schema.GroupKind{Group: "apiregistration.k8s.io", Kind: "APIService"}
+	ClusterRole = schema.GroupKind{Group: RBACGroup, Kind: "ClusterRole"}
+)
+
+// RBACGroup is the API group of roles and their bindings.
+const RBACGroup = "rbac.authorization.k8s.io"
+
+var clusterScoped = map[string][]string{
+	"": {"ComponentStatus", "Namespace", "Node", "PersistentVolume"},
+	"admissionregistration.k8s.io": {
+		"MutatingAdmissionPolicy", "MutatingAdmissionPolicyBinding", "MutatingWebhookConfiguration",
+		"ValidatingAdmissionPolicy", "ValidatingAdmissionPolicyBinding", "ValidatingWebhookConfiguration",
+	},
+	CRD.Group:                      {CRD.Kind},
+	APIService.Group:               {APIService.Kind},
+	"authentication.k8s.io":        {"SelfSubjectReview", "TokenReview"},
+	"authorization.k8s.io":         {"SelfSubjectAccessReview", "SelfSubjectRulesReview", "SubjectAccessReview"},
+	"certificates.k8s.io":          {"CertificateSigningRequest", "ClusterTrustBundle"},
+	"flowcontrol.apiserver.k8s.io": {"FlowSchema", "PriorityLevelConfiguration"},
+	"internal.apiserver.k8s.io":    {"StorageVersion"},
+	"networking.k8s.io":            {"IPAddress", "IngressClass", "ServiceCIDR"},
+	"node.k8s.io":                  {"RuntimeClass"},
+	RBACGroup:                      {"ClusterRole", "ClusterRoleBinding"},
+	"resource.k8s.io":              {"DeviceClass", "DeviceTaintRule", "ResourcePoolStatusRequest", "ResourceSlice"},
+	"scheduling.k8s.io":            {"PriorityClass"},
+	"storage.k8s.io":               {"CSIDriver", "CSINode", "StorageClass", "VolumeAttachment", "VolumeAttributesClass"},
+	"storagemigration.k8s.io":      {"StorageVersionMigration"},
+}
+
+// BuiltIn reports whether kube-apiserver itself defines the kind. It does not
+// rely on client-go's scheme alone, to which programs add their own types.
+func BuiltIn(gvk schema.GroupVersionKind) bool {
+	switch gvk.Group {
+	case CRD.Group, APIService.Group:
+		return true
+	case "apps", "autoscaling", "batch", "coordination.k8s.io", "discovery.k8s.io", "events.k8s.io", "extensions", "lifecycle.k8s.io", "policy":
+	default:
+		if clusterScoped[gvk.Group] == nil {
+			return false
+		}
+	}
+	return scheme.Scheme.Recognizes(gvk)
+}
+
+// ClusterScoped reports whether gk is a built-in kind that has no namespace.
+func ClusterScoped(gk schema.GroupKind) bool {
+	return slices.Contains(clusterScoped[gk.Group], gk.Kind)
+}
+
+// HoldsData reports whether deleting an object of this kind destroys data that
+// no manifest can bring back.
+func HoldsData(gk schema.GroupKind) bool {
+	return gk == Namespace || gk == CRD ||
+		gk.Group == "" && (gk.Kind == "PersistentVolume" || gk.Kind == "PersistentVolumeClaim")
+}
+
+// Describe names an object the way that every error and report does.
+func Describe(kind, namespace, name string) string {
+	if namespace != "" {
+		name = namespace + "/" + name
+	}
+	return kind + " " + name
+}
+
+// Defined returns the kinds that a CustomResourceDefinition serves.
+func Defined(crd map[string]any) (mappings []meta.RESTMapping) {
+	text := func(path ...string) string {
+		value, _, _ := unstructured.NestedString(crd, path...)
+		return value
+	}
+	scope := meta.RESTScopeNamespace
+	if text("spec", "scope") == "Cluster" {
+		scope = meta.RESTScopeRoot
+	}
+	for _, version := range tree.List(tree.Map(crd["spec"])["versions"]) {
+		if name, _ := tree.Map(version)["name"].(string); tree.Map(version)["served"] == true {
+			gv := schema.GroupVersion{Group: text("spec", "group"), Version: name}
+			mappings = append(mappings, meta.RESTMapping{
+				Resource: gv.WithResource(text("spec", "names", "plural")), GroupVersionKind: gv.WithKind(text("spec", "names", "kind")), Scope: scope,
+			})
+		}
+	}
+	return mappings
+}

@@ -1,0 +1,250 @@
+package tree
+
+import (
+	"bytes"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"reflect"
+	"unicode/utf8"
+
+	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/util/intstr"
+	utiljson "k8s.io/apimachinery/pkg/util/json"
+)
+
+// MaxDepth is the deepest nesting accepted. The largest public CRDs reach
+// about 50 levels.
+const MaxDepth = 500
+
+// ErrTooDeep reports nesting beyond [MaxDepth].
+var ErrTooDeep = fmt.Errorf("nested more than %d levels deep", MaxDepth)
+
+// Desired returns a new tree of what obj asks for: no status, no metadata that
+// the server sets, and none of the zero structs that Go cannot leave out.
+func Desired(obj runtime.Object, dropNulls bool) (map[string]any, error) {
+	return converter{desired: true, dropNulls: dropNulls}.object(obj)
+}
+
+// Observed returns a new tree of obj without its status and the metadata that
+// the server sets.
+func Observed(obj runtime.Object) (map[string]any, error) { return converter{}.object(obj) }
+
+// Ignored reports whether the field is the server's to set. parent is "" at the
+// top of an object.
+func Ignored(parent, name string) bool {
+	if parent == "" {
+		return name == "status"
+	}
+	switch name {
+	case "uid", "resourceVersion", "generation", "creationTimestamp", "deletionTimestamp",
+		"deletionGracePeriodSeconds", "managedFields", "selfLink":
+		return parent == "metadata"
+	}
+	return false
+}
+
+// converter exists because apimachinery's cannot tell a zero struct from one
+// that was asked for, and encodes all that is about to be thrown away.
+type converter struct {
+	desired   bool
+	dropNulls bool
+	// copyBytes keeps the tree of an unstructured object from sharing with it.
+	copyBytes bool
+	// skipMetadata is set only while converting the object's own metadata.
+	skipMetadata bool
+}
+
+func (c converter) object(obj runtime.Object) (map[string]any, error) {
+	var root any = obj
+	if u, ok := obj.(runtime.Unstructured); ok {
+		root = u.UnstructuredContent()
+	}
+	converted, err := c.untyped(root, 0)
+	if err != nil {
+		return nil, err
+	}
+	content, ok := converted.(map[string]any)
+	if !ok {
+		return nil, fmt.Errorf("%T does not encode as a JSON object", obj)
+	}
+	return content, nil
+}
+
+// enter returns the converter for a field's value, or false to skip the field.
+func (c converter) enter(name string, depth int) (converter, bool) {
+	if depth == 0 && Ignored("", name) || c.skipMetadata && Ignored("metadata", name) {
+		return c, false
+	}
+	c.skipMetadata = depth == 0 && name == "metadata"
+	return c, true
+}
+
+func (c converter) untyped(v any, depth int) (any, error) {
+	if depth > MaxDepth {
+		return nil, ErrTooDeep
+	}
+	switch typed := v.(type) {
+	case nil, bool, int64, float64:
+		return v, nil
+	case string:
+		return v, c.checkText(typed)
+	case json.Number:
+		return viaJSON(v)
+	case map[string]any:
+		out := make(map[string]any, len(typed))
+		for name, child := range typed {
+			inner, keep := c.enter(name, depth)
+			if !keep || child == nil && c.dropNulls {
+				continue
+			}
+			converted, err := inner.untyped(child, depth+1)
+			if err != nil {
+				return nil, At(Step{Key: name}, err)
+			}
+			out[name] = converted
+		}
+		return out, nil
+	case []any:
+		return list(len(typed), func(i int) (any, error) { return c.untyped(typed[i], depth+1) })
+	}
+	c.copyBytes = depth > 0
+	return c.value(reflect.ValueOf(v), TypeOf(v), depth)
+}
+
+func list(n int, item func(int) (any, error)) (any, error) {
+	out := make([]any, n)
+	for i := range out {
+		var err error
+		if out[i], err = item(i); err != nil {
+			return nil, At(Index(i), err)
+		}
+	}
+	return out, nil
+}
+
+// checkText refuses what JSON would silently replace with U+FFFD.
+func (c converter) checkText(s string) error {
+	if c.desired && !utf8.ValidString(s) {
+		return errors.New("text is not valid UTF-8")
+	}
+	return nil
+}
+
+func (c converter) value(v reflect.Value, t *Type, depth int) (any, error) {
+	if depth > MaxDepth {
+		return nil, ErrTooDeep
+	}
+	if t.custom {
+		return custom(v)
+	}
+	switch v.Kind() {
+	case reflect.String:
+		return v.String(), c.checkText(v.String())
+	case reflect.Bool:
+		return v.Bool(), nil
+	case reflect.Int, reflect.Int8, reflect.Int16, reflect.Int32, reflect.Int64:
+		return v.Int(), nil
+	case reflect.Pointer:
+		if v.IsNil() {
+			return nil, nil
+		}
+		return c.value(v.Elem(), t.elem, depth)
+	case reflect.Interface:
+		return c.untyped(v.Interface(), depth)
+	case reflect.Struct:
+		return c.structure(v, t, depth)
+	case reflect.Slice:
+		if !t.IsBytes() {
+			return list(v.Len(), func(i int) (any, error) { return c.value(v.Index(i), t.elem, depth+1) })
+		}
+		if v.Len() == 0 {
+			return "", nil
+		}
+		if c.copyBytes {
+			return bytes.Clone(v.Bytes()), nil
+		}
+		return v.Bytes(), nil
+	case reflect.Map:
+		if t.goType.Key().Kind() == reflect.String {
+			return c.mapping(v, t, depth)
+		}
+	}
+	return viaJSON(v.Interface())
+}
+
+func (c converter) mapping(v reflect.Value, t *Type, depth int) (any, error) {
+	c.skipMetadata = false
+	out := make(map[string]any, v.Len())
+	key, elem := reflect.New(t.goType.Key()).Elem(), reflect.New(t.goType.Elem()).Elem()
+	for entry := v.MapRange(); entry.Next(); {
+		key.SetIterKey(entry)
+		elem.SetIterValue(entry)
+		converted, err := c.value(elem, t.elem, depth+1)
+		if err != nil {
+			return nil, At(Step{Key: key.String()}, err)
+		}
+		out[key.String()] = converted
+	}
+	return out, nil
+}
+
+func (c converter) structure(v reflect.Value, t *Type, depth int) (any, error) {
+	out := map[string]any{}
+	for i := range t.fields {
+		f := &t.fields[i]
+		field, err := v.FieldByIndexErr(f.index)
+		if err != nil || c.omits(f, field) { // err: behind a nil embedded pointer
+			continue
+		}
+		inner, keep := c.enter(f.Name, depth)
+		if !keep {
+			continue
+		}
+		converted, err := inner.value(field, f.Type, depth+1)
+		if err != nil {
+			return nil, At(Step{Key: f.Name}, err)
+		}
+		if converted != nil {
+			out[f.Name] = converted
+		}
+	}
+	return out, nil
+}
+
+func (c converter) omits(f *Field, v reflect.Value) bool {
+	switch v.Kind() {
+	case reflect.Pointer, reflect.Interface:
+		return v.IsNil()
+	case reflect.Map, reflect.Slice:
+		return v.IsNil() || f.omitEmpty && v.Len() == 0
+	case reflect.Struct:
+		return (f.omitZero || f.omitEmpty && c.desired) && v.IsZero()
+	}
+	return (f.omitEmpty || f.omitZero) && v.IsZero()
+}
+
+func custom(v reflect.Value) (any, error) {
+	if v.CanAddr() {
+		v = v.Addr()
+	}
+	switch marshaler := v.Interface().(type) {
+	case *intstr.IntOrString:
+		if marshaler.Type == intstr.String {
+			return marshaler.StrVal, nil
+		}
+		return int64(marshaler.IntVal), nil
+	case interface{ ToUnstructured() any }:
+		return marshaler.ToUnstructured(), nil
+	default:
+		return viaJSON(marshaler)
+	}
+}
+
+func viaJSON(v any) (out any, err error) {
+	data, err := json.Marshal(v)
+	if err == nil {
+		err = utiljson.Unmarshal(data, &out)
+	}
+	return out, err
+}

@@ -1,0 +1,178 @@
+// Package tree turns Kubernetes objects into plain JSON trees, and hashes,
+// compares, addresses and encodes those trees.
+//
+// A tree is made of map[string]any, []any, string, bool, int64, float64 and
+// nil. It may also hold []byte, so that large binary values are not copied into
+// base64 only to be compared.
+package tree
+
+import (
+	"encoding"
+	"encoding/json"
+	"reflect"
+	"slices"
+	"strings"
+	"sync"
+
+	utiljson "k8s.io/apimachinery/pkg/util/json"
+)
+
+// Type is the JSON shape of a Go type. A nil *Type is an unknown shape, and
+// its methods still work.
+type Type struct {
+	goType reflect.Type
+	// custom is set for a type that marshals itself.
+	custom bool
+	elem   *Type
+	fields []Field
+	byName map[string]*Field
+}
+
+// Field is a place in a [Type]: a struct field, a map value or a list item.
+type Field struct {
+	Name string
+	Type *Type
+
+	index     []int
+	omitEmpty bool
+	omitZero  bool
+}
+
+// shapes memoises typeOf, as encoding/json does. An entry never changes.
+var shapes sync.Map
+
+// TypeOf returns the shape of v's type.
+func TypeOf(v any) *Type { return typeOf(reflect.TypeOf(v)) }
+
+func typeOf(goType reflect.Type) *Type {
+	known, ok := shapes.Load(goType)
+	if !ok {
+		known, _ = shapes.LoadOrStore(goType, build(goType, map[reflect.Type]*Type{}))
+	}
+	return known.(*Type)
+}
+
+func build(goType reflect.Type, building map[reflect.Type]*Type) *Type {
+	if t := building[goType]; t != nil {
+		return t
+	}
+	t := &Type{goType: goType}
+	building[goType] = t
+	pointer := reflect.PointerTo(goType)
+	t.custom = pointer.Implements(reflect.TypeFor[json.Marshaler]()) || pointer.Implements(reflect.TypeFor[encoding.TextMarshaler]())
+	switch kind := goType.Kind(); {
+	case t.custom:
+	case kind == reflect.Pointer, kind == reflect.Slice, kind == reflect.Array, kind == reflect.Map:
+		t.elem = build(goType.Elem(), building)
+	case kind == reflect.Struct:
+		t.addFields(goType, nil, building)
+		t.byName = make(map[string]*Field, len(t.fields))
+		for i := range t.fields {
+			t.byName[t.fields[i].Name] = &t.fields[i]
+		}
+	}
+	return t
+}
+
+// addFields flattens embedded structs. As in encoding/json, the shallowest
+// field of a name hides the others.
+func (t *Type) addFields(structType reflect.Type, parent []int, building map[reflect.Type]*Type) {
+	for f := range structType.Fields() {
+		tag := f.Tag.Get("json")
+		options := strings.Split(tag, ",")
+		index := slices.Concat(parent, f.Index)
+		embedded := f.Type
+		if embedded.Kind() == reflect.Pointer {
+			embedded = embedded.Elem()
+		}
+		if f.Anonymous && options[0] == "" && embedded.Kind() == reflect.Struct {
+			t.addFields(embedded, index, building)
+			continue
+		}
+		if tag == "-" || !f.IsExported() {
+			continue
+		}
+		field := Field{
+			Name: options[0], Type: build(f.Type, building), index: index,
+			omitEmpty: slices.Contains(options[1:], "omitempty"),
+			omitZero:  slices.Contains(options[1:], "omitzero"),
+		}
+		if field.Name == "" {
+			field.Name = f.Name
+		}
+		if i := slices.IndexFunc(t.fields, func(other Field) bool { return other.Name == field.Name }); i < 0 {
+			t.fields = append(t.fields, field)
+		} else if len(index) < len(t.fields[i].index) {
+			t.fields[i] = field
+		}
+	}
+}
+
+func (t *Type) target() *Type {
+	for t != nil && t.goType.Kind() == reflect.Pointer {
+		t = t.elem
+	}
+	return t
+}
+
+// Kind returns the Go kind behind any pointers. It is Invalid for a type that
+// is unknown or marshals itself, and String for []byte.
+func (t *Type) Kind() reflect.Kind {
+	switch t = t.target(); {
+	case t == nil || t.custom || t.goType.Kind() == reflect.Interface:
+		return reflect.Invalid
+	case t.IsBytes():
+		return reflect.String
+	}
+	return t.goType.Kind()
+}
+
+// IsBytes reports whether the type is []byte, which JSON holds as base64.
+func (t *Type) IsBytes() bool {
+	return t.goType.Kind() == reflect.Slice && t.goType.Elem().Kind() == reflect.Uint8
+}
+
+// Child returns the named struct field, or the element of a map or list. Its
+// Type is nil if there is no such place.
+func (t *Type) Child(name string) Field {
+	if t = t.target(); t == nil {
+		return Field{Name: name}
+	}
+	if field := t.byName[name]; field != nil {
+		return *field
+	}
+	return Field{Name: name, Type: t.elem}
+}
+
+// Omits reports whether the field is absent or null once its Go type has held v.
+func (f Field) Omits(v any) bool {
+	if f.index == nil || !IsEmpty(v) {
+		return false
+	}
+	switch f.Type.goType.Kind() {
+	case reflect.Map, reflect.Slice:
+		return true
+	case reflect.Pointer, reflect.Interface:
+		return false
+	case reflect.Struct:
+		return f.omitZero
+	}
+	return f.omitEmpty || f.omitZero
+}
+
+// RoundTrip returns v as it reads once the Go type has held it: 0.5 becomes
+// "500m" in a Quantity.
+func (t *Type) RoundTrip(v any) (any, error) {
+	if t == nil {
+		return v, nil
+	}
+	data, err := json.Marshal(v)
+	if err != nil {
+		return nil, err
+	}
+	held := reflect.New(t.goType)
+	if err := utiljson.Unmarshal(data, held.Interface()); err != nil {
+		return nil, err
+	}
+	return converter{}.value(held.Elem(), t, 0)
+}
