@@ -88,11 +88,11 @@ func DeleteAll[T Object, L runtime.Object](ctx context.Context, c ListClient[T, 
 		target := selected[i]
 		deleted[i], errs[i] = apply.Delete(ctx, client, target.name, apply.Deletion{UID: target.uid, Propagation: d.Propagation})
 	})
-	count, gone := 0, map[string]await.Check{}
+	count, gone := 0, map[string]await.Pending{}
 	for i, target := range selected {
 		if errs[i] != nil {
 			errs[i] = fmt.Errorf("delete %s: %w", describe(c, target.name), errs[i])
-		} else if gone[target.name] = apply.Gone(target.uid); deleted[i] && !target.terminating {
+		} else if gone[target.name] = (await.Pending{Check: apply.Gone(target.uid)}); deleted[i] && !target.terminating {
 			count++
 		}
 	}

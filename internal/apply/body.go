@@ -67,6 +67,7 @@ func Prepare(ref Ref, owner string, desired Object, opts *Options) (*Body, error
 	metadata := tree.EnsureMap(content, "metadata")
 	delete(metadata, "name")
 	delete(metadata, "namespace")
+	maps.DeleteFunc(metadata, func(_ string, value any) bool { return tree.IsEmpty(value) })
 	for key, value := range opts.Labels {
 		tree.EnsureMap(metadata, "labels")[key] = value
 	}
@@ -78,6 +79,8 @@ func Prepare(ref Ref, owner string, desired Object, opts *Options) (*Body, error
 	// A digest of a Secret would let whoever sees its metadata guess its values.
 	if !ref.isSecret() {
 		tree.EnsureMap(metadata, "annotations")[b.hashKey] = b.hash
+	} else if len(metadata) == 0 {
+		delete(content, "metadata")
 	}
 	return b, nil
 }
@@ -138,7 +141,8 @@ func (b *Body) normaliseKind() {
 
 // encode returns content as a whole object, with any further metadata.
 func (b *Body) encode(content map[string]any, extra map[string]string) ([]byte, error) {
-	object, metadata := maps.Clone(content), maps.Clone(tree.Map(content["metadata"]))
+	object, metadata := maps.Clone(content), map[string]any{}
+	maps.Copy(metadata, tree.Map(content["metadata"]))
 	object["apiVersion"], object["kind"] = b.GVK.ToAPIVersionAndKind()
 	object["metadata"], metadata["name"] = metadata, b.Name
 	if b.Namespace != "" {

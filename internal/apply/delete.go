@@ -61,10 +61,12 @@ func Gone(uid types.UID) await.Check {
 // WaitGone waits until [Gone] holds.
 func WaitGone(ctx context.Context, c Client, name string, uid types.UID) error {
 	// Most objects are gone at once, which one read shows more cheaply than a watch.
-	if live, err := Find(ctx, c, name); live == nil && err == nil {
+	live, err := Find(ctx, c, name)
+	state, _ := Gone(uid)(live)
+	if state == "" && err == nil {
 		return nil
 	}
-	return await.All(ctx, One(c, name), map[string]await.Check{name: Gone(uid)})[name]
+	return await.All(ctx, One(c, name), map[string]await.Pending{name: {State: state, Check: Gone(uid)}})[name]
 }
 
 func heldBy(live Object) string {

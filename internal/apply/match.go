@@ -99,12 +99,20 @@ func needsNoOwner(want, live any, present bool) bool {
 	case []any:
 		return len(want) == 0 && tree.IsEmpty(live)
 	case map[string]any:
+		// The map may be atomic, and someone else's by now, with more in it.
+		extra := len(tree.Map(live))
 		for name, value := range want {
-			if have, ok := tree.Map(live)[name]; !needsNoOwner(value, have, ok) {
+			have, ok := tree.Map(live)[name]
+			if !needsNoOwner(value, have, ok) {
 				return false
 			}
+			if _, list := value.([]any); !list {
+				extra = 0
+			} else if ok {
+				extra--
+			}
 		}
-		return present
+		return present && len(want) > 0 && extra <= 0
 	}
 	return false
 }

@@ -34,6 +34,9 @@ func (m matcher) items(want, live []any, owned fieldSet, f tree.Field) bool {
 		return false
 	}
 	paired := list.pair(want)
+	for i, match := range paired {
+		list.byID[list.id(want[i])] = match // a fake stores a key without its default
+	}
 	for i, item := range live {
 		if match := list.byID[list.id(item)]; match != nil {
 			if match.found != 0 {

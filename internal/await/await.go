@@ -3,6 +3,7 @@
 package await
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -41,15 +42,21 @@ type Check func(Object) (pending string, err error)
 // resync bounds how long a watch that silently stalled can hide a change.
 const resync = 30 * time.Second
 
+// Pending is an object to wait for, with what it was last known to wait for.
+type Pending struct {
+	State string
+	Check Check
+}
+
 // Failures says, by name, which object ended a wait or which were still pending
 // at its end.
 type Failures map[string]error
 
 // All returns once the check of each named object has been done, or one fails.
-func All(ctx context.Context, source Source, checks map[string]Check) Failures {
+func All(ctx context.Context, source Source, checks map[string]Pending) Failures {
 	w := waiter{source: source, checks: checks, pending: make(map[string]string, len(checks))}
-	for name := range checks {
-		w.pending[name] = "not yet seen"
+	for name, p := range checks {
+		w.pending[name] = cmp.Or(p.State, "not yet seen")
 	}
 	delay := wait.Backoff{Duration: 20 * time.Millisecond, Factor: 2, Jitter: 0.2, Steps: 10, Cap: time.Second}.DelayFunc()
 	for len(w.pending) > 0 {
@@ -65,7 +72,7 @@ func All(ctx context.Context, source Source, checks map[string]Check) Failures {
 
 type waiter struct {
 	source  Source
-	checks  map[string]Check
+	checks  map[string]Pending
 	pending map[string]string
 	// refusals counts reads refused in a row.
 	refusals int
@@ -147,7 +154,7 @@ func (w *waiter) see(name string, obj Object) Failures {
 	if _, waiting := w.pending[name]; !waiting {
 		return nil
 	}
-	state, err := w.checks[name](obj)
+	state, err := w.checks[name].Check(obj)
 	if err != nil {
 		return Failures{name: err}
 	}

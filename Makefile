@@ -1,0 +1,23 @@
+KUBERNETES ?= 1.34.3
+GOLANGCI_LINT ?= 2.12.2
+TOOLS ?= $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/kubekeep
+
+# Sets KUBEBUILDER_ASSETS for the rest of a recipe line.
+assets = KUBEBUILDER_ASSETS="$$(.ci/install control-plane $(KUBERNETES) '$(TOOLS)')" && export KUBEBUILDER_ASSETS
+
+.PHONY: test lint bench
+
+# Every test, with the race detector, on fakes and on a real API server.
+test:
+	go test -race ./...
+	$(assets) && go test -C internal/e2e -race -count=1 -timeout 40m ./...
+
+lint:
+	go vet ./...
+	go vet -C internal/e2e ./...
+	lint="$$(.ci/install golangci-lint $(GOLANGCI_LINT) '$(TOOLS)')/golangci-lint" && \
+		"$$lint" run ./... && cd internal/e2e && "$$lint" run ./...
+
+# For example: make bench BENCH='-run Cached -cpuprofile /tmp/cpu.out'
+bench:
+	$(assets) && go run -C internal/e2e ./bench $(BENCH)

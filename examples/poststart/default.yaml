@@ -1,0 +1,6 @@
+apiVersion: poststart.example.com/v1
+kind: Policy
+metadata:
+  name: default
+spec:
+  retentionDays: 30

@@ -1,0 +1,83 @@
+// Bench times kubekeep beside its peers in one run, and ends with a table of
+// the ratios against their targets.
+package main
+
+import (
+	"context"
+	"errors"
+	"flag"
+	"fmt"
+	"os"
+	"regexp"
+	"runtime/pprof"
+	"sync"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/client-go/kubernetes"
+
+	"github.com/kubekeep/kubekeep/internal/e2e/controlplane"
+)
+
+// session is one run of the benchmarks.
+type session struct {
+	ctx    context.Context
+	filter *regexp.Regexp
+	budget time.Duration
+	rows   []row
+	// plane starts a control plane when first called.
+	plane func() *controlplane.Plane
+}
+
+func main() {
+	filter := flag.String("run", "", "time only the work that matches this `regexp`")
+	budget := flag.Duration("time", time.Second, "time spent on each contender of each row")
+	profile := flag.String("cpuprofile", "", "write a CPU profile, labelled by contender, to this `file`")
+	flag.Parse()
+
+	ctx, cancel := context.WithCancel(context.Background())
+	s := &session{ctx: ctx, filter: regexp.MustCompile(*filter), budget: *budget}
+	var running *controlplane.Plane
+	s.plane = sync.OnceValue(func() *controlplane.Plane {
+		running = must(controlplane.Start())
+		return running
+	})
+	defer func() {
+		if cancel(); running != nil {
+			check(running.Stop())
+		}
+	}()
+	if *profile != "" {
+		check(pprof.StartCPUProfile(must(os.Create(*profile))))
+		defer pprof.StopCPUProfile()
+	}
+	for _, suite := range []func(*session){benchEnsure} {
+		suite(s)
+	}
+	printTable(s.rows)
+}
+
+func (s *session) namespace() string {
+	namespaces := kubernetes.NewForConfigOrDie(s.plane().Config).CoreV1().Namespaces()
+	return must(namespaces.Create(s.ctx, &corev1.Namespace{ObjectMeta: metav1.ObjectMeta{GenerateName: "bench-"}}, metav1.CreateOptions{})).Name
+}
+
+// check panics, so that a failed contender is never timed and the control plane
+// still stops.
+func check(errs ...error) {
+	if err := errors.Join(errs...); err != nil {
+		panic(err)
+	}
+}
+
+func must[T any](v T, err error) T {
+	check(err)
+	return v
+}
+
+func expect[T comparable](got, want T) {
+	if got != want {
+		panic(fmt.Sprintf("got %v, want %v", got, want))
+	}
+}

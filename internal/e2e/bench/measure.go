@@ -1,0 +1,129 @@
+package main
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"os"
+	"runtime"
+	"runtime/pprof"
+	"slices"
+	"text/tabwriter"
+	"time"
+)
+
+// contender is one way to do a piece of work.
+type contender struct {
+	name string
+	run  func()
+	// before, if set, prepares each run and is not timed.
+	before func()
+	// per is how many operations one run makes, if more than one.
+	per int
+}
+
+// timing is a contender's median time for one operation.
+type timing struct {
+	name string
+	each float64 // nanoseconds
+}
+
+func (t timing) String() string {
+	for _, unit := range []struct {
+		size float64
+		name string
+	}{{1e9, "s"}, {1e6, "ms"}, {1e3, "µs"}} {
+		if t.each >= unit.size {
+			return fmt.Sprintf("%.3g %s", t.each/unit.size, unit.name)
+		}
+	}
+	return fmt.Sprintf("%.3g ns", t.each)
+}
+
+// sample runs c n times and returns the time that they took.
+func (c contender) sample(ctx context.Context, n int) (took time.Duration) {
+	if c.before != nil {
+		c.before()
+		runtime.GC()
+	}
+	pprof.Do(ctx, pprof.Labels("contender", c.name), func(context.Context) {
+		start := time.Now()
+		for range n {
+			c.run()
+		}
+		took = time.Since(start)
+	})
+	return took
+}
+
+// race times the contenders in turns, so that a slow spell of the machine hits
+// them all. Each turn is a batch long enough to include its garbage collection.
+func (s *session) race(work string, contenders ...contender) []timing {
+	const minTurns, maxTurns = 3, 21
+	batches, samples := make([]int, len(contenders)), make([][]float64, len(contenders))
+	for i, c := range contenders { // also the warm-up
+		for batches[i] = 1; c.before == nil && c.sample(s.ctx, batches[i]) < s.budget/maxTurns/2; {
+			batches[i] *= 2
+		}
+	}
+	deadline := time.Now().Add(2 * s.budget * time.Duration(len(contenders)))
+	for turn := 0; turn < minTurns || turn < maxTurns && time.Now().Before(deadline); turn++ {
+		for offset := range contenders {
+			i := (turn + offset) % len(contenders)
+			c := contenders[i]
+			samples[i] = append(samples[i], float64(c.sample(s.ctx, batches[i]))/float64(batches[i]*max(c.per, 1)))
+		}
+	}
+	fmt.Print(work, ":")
+	timings := make([]timing, len(contenders))
+	for i, c := range contenders {
+		slices.Sort(samples[i])
+		n := len(samples[i])
+		timings[i] = timing{c.name, (samples[i][(n-1)/2] + samples[i][n/2]) / 2}
+		fmt.Printf("  %s %s;", c.name, timings[i])
+	}
+	fmt.Println()
+	return timings
+}
+
+// row is one line of the final table.
+type row struct {
+	work, ours, peer string
+	// ratio is the peer's cost over ours; a target of zero is none.
+	ratio, target float64
+}
+
+// report adds a row that sets ours against the fastest of peers.
+func (s *session) report(work string, target float64, ours timing, peers ...timing) {
+	if len(peers) == 0 {
+		s.rows = append(s.rows, row{work: work, ours: ours.String()})
+		return
+	}
+	best := slices.MinFunc(peers, func(a, b timing) int { return cmp.Compare(a.each, b.each) })
+	s.rows = append(s.rows, row{work, ours.String(), fmt.Sprintf("%s (%s)", best, best.name), best.each / ours.each, target})
+}
+
+// compare races the contenders, ours first, and reports the result.
+func (s *session) compare(work string, target float64, contenders ...contender) {
+	timings := s.race(work, contenders...)
+	s.report(work, target, timings[0], timings[1:]...)
+}
+
+func printTable(rows []row) {
+	table := tabwriter.NewWriter(os.Stdout, 0, 0, 1, ' ', 0)
+	fmt.Fprintln(table, "\n| work\t| ours\t| fastest peer\t| ratio\t| target\t| verdict |")
+	fmt.Fprintln(table, "| ---\t| ---\t| ---\t| ---\t| ---\t| --- |")
+	for _, r := range rows {
+		var ratio, target, verdict string
+		if r.peer != "" {
+			ratio = fmt.Sprintf("%.2fx", r.ratio)
+		}
+		if r.target > 0 {
+			if target, verdict = fmt.Sprintf("%.3gx", r.target), "ok"; r.ratio < r.target {
+				verdict = "short"
+			}
+		}
+		fmt.Fprintf(table, "| %s\t| %s\t| %s\t| %s\t| %s\t| %s |\n", r.work, r.ours, r.peer, ratio, target, verdict)
+	}
+	check(table.Flush())
+}

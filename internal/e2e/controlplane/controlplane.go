@@ -1,0 +1,114 @@
+// Package controlplane runs a real kube-apiserver on loopback.
+package controlplane
+
+import (
+	"errors"
+	"fmt"
+	"net/http"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"time"
+
+	"github.com/go-logr/logr"
+	"k8s.io/client-go/rest"
+	"sigs.k8s.io/controller-runtime/pkg/envtest"
+	ctrllog "sigs.k8s.io/controller-runtime/pkg/log"
+)
+
+// ErrNoAssets means that there are no binaries to run.
+var ErrNoAssets = errors.New("KUBEBUILDER_ASSETS is not set; make test and make bench install a control plane")
+
+// Plane is a running etcd and kube-apiserver.
+type Plane struct {
+	// Config is an administrator's, with no client rate limit.
+	Config *rest.Config
+	// Kubeconfig is the path of a file with the same rights.
+	Kubeconfig string
+
+	env         *envtest.Environment
+	dir         string
+	controllers *exec.Cmd
+}
+
+// Start starts a control plane from the binaries in KUBEBUILDER_ASSETS.
+func Start() (*Plane, error) {
+	if os.Getenv("KUBEBUILDER_ASSETS") == "" {
+		return nil, ErrNoAssets
+	}
+	ctrllog.SetLogger(logr.Discard())
+	dir, err := os.MkdirTemp("", "kubekeep-e2e")
+	if err != nil {
+		return nil, err
+	}
+	p := &Plane{dir: dir, Kubeconfig: filepath.Join(dir, "kubeconfig"), env: &envtest.Environment{
+		UseExistingCluster: new(false), ControlPlaneStartTimeout: 2 * time.Minute, ControlPlaneStopTimeout: 90 * time.Second,
+	}}
+	server := p.env.ControlPlane.GetAPIServer()
+	server.CertDir = dir // envtest would delete its own on a restart
+	// The server dials a webhook Service's cluster IP, so that is on loopback too.
+	server.Configure().Set("bind-address", "127.0.0.1").Set("advertise-address", "127.0.0.1").
+		Set("endpoint-reconciler-type", "none").Set("service-cluster-ip-range", "127.1.0.0/16").
+		Set("shutdown-watch-termination-grace-period", "1s").Set("shutdown-send-retry-after", "true")
+	if p.Config, err = p.env.Start(); err != nil {
+		return nil, errors.Join(err, os.RemoveAll(dir))
+	}
+	p.Config.QPS = -1
+	p.Config.WarningHandler = rest.NoWarnings{}
+	if err := os.WriteFile(p.Kubeconfig, p.env.KubeConfig, 0o600); err != nil {
+		return nil, errors.Join(err, p.Stop())
+	}
+	return p, nil
+}
+
+// StartControllers runs the controllers that finish deletions and aggregate
+// roles, and reports false if there is no kube-controller-manager. Workload
+// controllers stay off, as tests set that status themselves.
+func (p *Plane) StartControllers() (bool, error) {
+	binary := filepath.Join(os.Getenv("KUBEBUILDER_ASSETS"), "kube-controller-manager")
+	if _, err := os.Stat(binary); errors.Is(err, os.ErrNotExist) {
+		return false, nil
+	}
+	command := exec.Command(binary, "--kubeconfig", p.Kubeconfig, "--secure-port=0", "--leader-elect=false",
+		"--kube-api-qps=500", "--kube-api-burst=1000",
+		"--controllers=namespace,garbagecollector,clusterrole-aggregation,pvc-protection,pv-protection")
+	if err := command.Start(); err != nil {
+		return false, err
+	}
+	p.controllers = command
+	return true, nil
+}
+
+// Restart stops the API server and starts it again on the same port and data.
+func (p *Plane) Restart() error {
+	server := p.env.ControlPlane.GetAPIServer()
+	if err := server.Stop(); err != nil {
+		return fmt.Errorf("stop the API server: %w", err)
+	}
+	return server.Start()
+}
+
+// Stop ends every process and removes its files.
+func (p *Plane) Stop() error {
+	if p.controllers != nil {
+		_ = p.controllers.Process.Kill()
+		_ = p.controllers.Wait() // it reports the kill
+	}
+	return errors.Join(p.env.Stop(), os.RemoveAll(p.dir))
+}
+
+// Through returns a copy of Config whose requests pass through intercept.
+func (p *Plane) Through(intercept func(*http.Request, http.RoundTripper) (*http.Response, error)) *rest.Config {
+	config := rest.CopyConfig(p.Config)
+	config.Wrap(func(next http.RoundTripper) http.RoundTripper { return interceptor{intercept, next} })
+	return config
+}
+
+type interceptor struct {
+	intercept func(*http.Request, http.RoundTripper) (*http.Response, error)
+	next      http.RoundTripper
+}
+
+func (i interceptor) RoundTrip(r *http.Request) (*http.Response, error) {
+	return i.intercept(r, i.next)
+}

@@ -1,0 +1,174 @@
+// Package e2e_test runs the library against a real kube-apiserver and its peers.
+package e2e_test
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"net/http"
+	"os"
+	"sync"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/require"
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/meta"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/util/wait"
+	"k8s.io/apimachinery/pkg/util/yaml"
+	"k8s.io/client-go/dynamic"
+	"k8s.io/client-go/kubernetes"
+	"k8s.io/client-go/rest"
+	"k8s.io/client-go/util/retry"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	"github.com/kubekeep/kubekeep/ensure"
+	"github.com/kubekeep/kubekeep/internal/apply"
+	"github.com/kubekeep/kubekeep/internal/contract"
+	"github.com/kubekeep/kubekeep/internal/e2e/controlplane"
+	"github.com/kubekeep/kubekeep/internal/simulate"
+)
+
+var (
+	plane          *controlplane.Plane
+	admin          client.Client
+	hasControllers bool
+)
+
+func TestMain(m *testing.M) {
+	err := runTests(m)
+	if errors.Is(err, controlplane.ErrNoAssets) && os.Getenv("CI") == "" {
+		fmt.Println("skipped:", err)
+	} else if err != nil {
+		fmt.Println(err)
+		os.Exit(1)
+	}
+}
+
+func runTests(m *testing.M) (err error) {
+	if plane, err = controlplane.Start(); err != nil {
+		return err
+	}
+	defer func() { err = errors.Join(err, plane.Stop()) }()
+	if hasControllers, err = plane.StartControllers(); err != nil {
+		return err
+	}
+	if admin, err = client.New(plane.Config, client.Options{}); err != nil {
+		return err
+	}
+	if m.Run() != 0 {
+		return errors.New("tests failed")
+	}
+	return nil
+}
+
+// needControllers skips a test on setup-envtest's binaries, which lack them.
+func needControllers(t *testing.T) {
+	t.Helper()
+	if !hasControllers {
+		require.Empty(t, os.Getenv("CI"), "KUBEBUILDER_ASSETS has no kube-controller-manager")
+		t.Skip("KUBEBUILDER_ASSETS has no kube-controller-manager")
+	}
+}
+
+func newNamespace(t *testing.T) string {
+	t.Helper()
+	namespace := &corev1.Namespace{ObjectMeta: metav1.ObjectMeta{GenerateName: "test-"}}
+	require.NoError(t, admin.Create(t.Context(), namespace))
+	return namespace.Name
+}
+
+func newBackend(t *testing.T) contract.Backend {
+	t.Helper()
+	return contract.Backend{
+		Client: kubernetes.NewForConfigOrDie(plane.Config), Dynamic: dynamic.NewForConfigOrDie(plane.Config),
+		Namespace: newNamespace(t), MarkReady: func(obj runtime.Object) error { return markReady(t, obj.(ensure.Object)) },
+	}
+}
+
+// markReady stands in for the kubelet and the workload controllers.
+func markReady(t *testing.T, obj ensure.Object) error {
+	gvk, err := apply.KindOf(obj)
+	if err != nil {
+		return err
+	}
+	return retry.RetryOnConflict(retry.DefaultRetry, func() error {
+		live := &unstructured.Unstructured{}
+		live.SetGroupVersionKind(gvk)
+		if err := admin.Get(t.Context(), client.ObjectKeyFromObject(obj), live); err != nil {
+			return err
+		}
+		live.Object["status"] = simulate.ReadyStatus(live)
+		return admin.Status().Update(t.Context(), live)
+	})
+}
+
+// traffic records the requests of a config.
+type traffic struct {
+	mu       sync.Mutex
+	requests []string
+}
+
+func recorded() (*rest.Config, *traffic) {
+	seen := &traffic{}
+	return plane.Through(func(r *http.Request, next http.RoundTripper) (*http.Response, error) {
+		seen.mu.Lock()
+		seen.requests = append(seen.requests, r.Method+" "+r.URL.Path)
+		seen.mu.Unlock()
+		return next.RoundTrip(r)
+	}), seen
+}
+
+// take returns the requests since the last call.
+func (s *traffic) take() (reads, writes []string) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	for _, request := range s.requests {
+		if request[:3] == http.MethodGet {
+			reads = append(reads, request)
+		} else {
+			writes = append(writes, request)
+		}
+	}
+	s.requests = nil
+	return reads, writes
+}
+
+func parse(t *testing.T, text string) *unstructured.Unstructured {
+	t.Helper()
+	obj := &unstructured.Unstructured{}
+	require.NoError(t, yaml.Unmarshal([]byte(text), obj))
+	return obj
+}
+
+// resourceFor returns the dynamic client of obj's kind. namespace is for a
+// namespaced object that names none.
+func resourceFor(t *testing.T, d dynamic.Interface, obj *unstructured.Unstructured, namespace string) dynamic.ResourceInterface {
+	t.Helper()
+	gvk := obj.GroupVersionKind()
+	var mapping *meta.RESTMapping
+	eventually(t, func() (err error) { // discovery trails a new CRD
+		mapping, err = admin.RESTMapper().RESTMapping(gvk.GroupKind(), gvk.Version)
+		return err
+	})
+	if mapping.Scope.Name() == meta.RESTScopeNameRoot {
+		return d.Resource(mapping.Resource)
+	}
+	return d.Resource(mapping.Resource).Namespace(cmp.Or(obj.GetNamespace(), namespace))
+}
+
+// eventually waits for something that the server does in its own time. The
+// limit only keeps a broken test from hanging.
+func eventually(t *testing.T, check func() error) {
+	t.Helper()
+	var last error
+	err := wait.PollUntilContextTimeout(context.Background(), 20*time.Millisecond, 2*time.Minute, true, func(context.Context) (bool, error) {
+		last = check()
+		return last == nil, nil
+	})
+	require.NoError(t, errors.Join(err, last))
+}
