@@ -1,0 +1,145 @@
+package keeper
+
+import (
+	"context"
+	"errors"
+	"slices"
+
+	"github.com/go-logr/logr"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/fields"
+	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/watch"
+	"k8s.io/client-go/tools/cache"
+
+	"github.com/kubekeep/kubekeep/internal/apply"
+	"github.com/kubekeep/kubekeep/internal/tree"
+	"github.com/kubekeep/kubekeep/labels"
+)
+
+// Source is a set of objects to watch. Make one with [Object], [Selected] or [Informer].
+type Source struct {
+	name    string
+	run     func(context.Context, listener) error
+	invalid error
+}
+
+// listener is how a source tells its keeper what it sees.
+type listener struct {
+	changed   func()
+	flipped   func(object string)
+	connected func(error)
+}
+
+// Client lists and watches one kind, as generated and dynamic clients do.
+type Client[L runtime.Object] interface {
+	List(ctx context.Context, opts metav1.ListOptions) (L, error)
+	Watch(ctx context.Context, opts metav1.ListOptions) (watch.Interface, error)
+}
+
+// Object watches the object of this name, whether or not it exists yet.
+func Object[L runtime.Object](c Client[L], name string) Source {
+	if err := apply.CheckName(name); err != nil {
+		return Source{invalid: err}
+	}
+	return watched(c, name, metav1.ListOptions{FieldSelector: fields.OneTermEqualSelector("metadata.name", name).String()})
+}
+
+// Selected watches the objects that s selects. One that loses its labels counts
+// as changed.
+func Selected[L runtime.Object](c Client[L], s labels.Selector) Source {
+	if s == nil {
+		return Source{invalid: errors.New("the selector is nil")}
+	}
+	return watched(c, s.String(), metav1.ListOptions{LabelSelector: s.String()})
+}
+
+// Informer watches through an informer that the caller runs, such as the one
+// behind an ensure.Cached client.
+func Informer(informer cache.SharedInformer) Source {
+	if informer == nil {
+		return Source{invalid: errors.New("the informer is nil")}
+	}
+	return Source{name: "informer", run: func(ctx context.Context, l listener) error {
+		registration, err := informer.AddEventHandler(newHandler(l))
+		if err != nil {
+			return err
+		}
+		select {
+		case <-registration.HasSyncedChecker().Done():
+			l.changed() // the first run may have read an empty cache
+		case <-ctx.Done():
+		}
+		<-ctx.Done()
+		return informer.RemoveEventHandler(registration)
+	}}
+}
+
+func watched[L runtime.Object](c Client[L], name string, selection metav1.ListOptions) Source {
+	if c == nil {
+		return Source{invalid: errors.New("the client is nil")}
+	}
+	return Source{name: name, run: func(ctx context.Context, l listener) error {
+		connect := &cache.ListWatch{
+			ListWithContextFunc: func(ctx context.Context, opts metav1.ListOptions) (runtime.Object, error) {
+				opts.LabelSelector, opts.FieldSelector = selection.LabelSelector, selection.FieldSelector
+				list, err := c.List(ctx, opts)
+				if err != nil {
+					l.connected(err)
+					return nil, err
+				}
+				l.changed() // an object made and deleted while nobody watched gives no event
+				return list, nil
+			},
+			WatchFuncWithContext: func(ctx context.Context, opts metav1.ListOptions) (watch.Interface, error) {
+				opts.LabelSelector, opts.FieldSelector = selection.LabelSelector, selection.FieldSelector
+				w, err := c.Watch(ctx, opts)
+				l.connected(err)
+				return w, err
+			},
+		}
+		_, informer := cache.NewInformerWithOptions(cache.InformerOptions{
+			Logger: new(logr.FromContextOrDiscard(ctx)), ListerWatcher: listFirst{connect}, Handler: newHandler(l),
+		})
+		informer.RunWithContext(ctx)
+		return nil
+	}}
+}
+
+// newHandler reports each change, and each return to a recent state.
+func newHandler(l listener) cache.ResourceEventHandler {
+	const remembered, absent = 4, ""
+	recent := apply.NewLRU[string, []string](4096)
+	see := func(obj any, gone bool) {
+		defer l.changed()
+		key, err := cache.DeletionHandlingMetaNamespaceKeyFunc(obj)
+		if err != nil {
+			return
+		}
+		state := absent
+		if live, ok := obj.(runtime.Object); ok && !gone {
+			content, _ := tree.Observed(live)
+			apply.StripBookkeeping(content)
+			state = tree.Hash(content)
+		}
+		states, _ := recent.Get(key)
+		if len(states) > 0 && states[0] == state { // only its status changed
+			return
+		}
+		if slices.Contains(states, state) {
+			l.flipped(key)
+		}
+		recent.Add(key, append([]string{state}, states[:min(len(states), remembered-1)]...))
+	}
+	return cache.ResourceEventHandlerFuncs{
+		AddFunc:    func(obj any) { see(obj, false) },
+		UpdateFunc: func(_, obj any) { see(obj, false) },
+		DeleteFunc: func(obj any) { see(obj, true) },
+	}
+}
+
+// listFirst makes an informer list and then watch. Streaming its initial state
+// instead would hide each fresh start from the keeper, and hangs on fakes.
+type listFirst struct{ *cache.ListWatch }
+
+func (listFirst) IsWatchListSemanticsUnSupported() bool { return true }
