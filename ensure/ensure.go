@@ -78,6 +78,7 @@ func Ensure[T Object](ctx context.Context, c Client[T], owner string, desired T,
 		job.Memo = cached.verdicts
 		job.Body, err = cached.prepare(owner, desired, options)
 	} else {
+		options.HashAside = true
 		job.Body, err = prepare(c, owner, desired, options)
 	}
 	if err != nil {

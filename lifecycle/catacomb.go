@@ -18,9 +18,10 @@ type Catacomb struct {
 	ctx    context.Context
 	cancel context.CancelCauseFunc
 	// values is ctx without its cancellation, for the children.
-	values      context.Context
-	ready, dead chan struct{}
-	owner       atomic.Pointer[Catacomb]
+	values       context.Context
+	lastLabelled atomic.Pointer[labelled]
+	ready, dead  chan struct{}
+	owner        atomic.Pointer[Catacomb]
 
 	mu sync.Mutex
 	// last ends a doubly linked list, so that any child leaves in constant time.

@@ -14,13 +14,13 @@ func (c *Catacomb) Go(name string, fn func(ctx context.Context) error) error {
 	if fn == nil {
 		return fmt.Errorf("%s: go %s: the function is nil", c.name, name)
 	}
-	child := &step{name: name, body: fn, done: make(chan struct{})}
-	child.ctx, child.cancel = context.WithCancelCause(c.values)
+	child := &step{name: name, body: fn}
+	child.ctx, child.cancel = context.WithCancelCause(c.valuesFor(name))
 	if !c.register(child) {
 		child.cancel(nil)
 		return ErrDying
 	}
-	go c.run(child.ctx, child)
+	go c.run(child)
 	return nil
 }
 
@@ -37,11 +37,11 @@ func (c *Catacomb) Add(w Worker) error {
 	if err := c.claim(w); err != nil {
 		return fmt.Errorf("%s: add: %w", c.name, err)
 	}
-	child := workerStep(w)
+	child := c.workerStep(w)
 	if !c.register(child) {
 		return c.stopLate(child)
 	}
-	go c.run(c.values, child)
+	go c.run(child)
 	return nil
 }
 

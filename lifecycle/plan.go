@@ -75,11 +75,11 @@ func Invoke(ctx context.Context, plan Plan) (*Catacomb, error) {
 			continue
 		}
 		// Not through Add, which would stop them out of order if one failed at once.
-		child := workerStep(w)
+		child := c.workerStep(w)
 		c.mu.Lock()
 		c.push(child)
 		c.mu.Unlock()
-		go c.run(c.values, child)
+		go c.run(child)
 	}
 	if refusal != nil {
 		c.Kill()
@@ -87,9 +87,9 @@ func Invoke(ctx context.Context, plan Plan) (*Catacomb, error) {
 		return nil, errors.Join(fmt.Errorf("invoke %q: %w", plan.Name, refusal), c.Wait())
 	}
 
-	work := &step{name: "Work", ctx: c.ctx, done: make(chan struct{}), isWork: true}
+	work := &step{name: "Work", ctx: c.ctx, isWork: true}
 	work.body = func(ctx context.Context) error { return plan.Work(ctx, c) }
-	go c.run(c.ctx, work)
+	go c.run(work)
 	context.AfterFunc(c.ctx, func() { c.unwind(work) })
 	return c, nil
 }

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"maps"
 	"strings"
+	"sync"
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -47,6 +48,8 @@ type Body struct {
 	hashKey    string
 	initial    []tree.Path
 	controller *metav1.OwnerReference
+	// sealing is awaited after the first read, if Options.HashAside is set.
+	sealing sync.WaitGroup
 }
 
 // Prepare checks desired and builds its body, without any request.
@@ -75,14 +78,23 @@ func Prepare(ref Ref, owner string, desired Object, opts *Options) (*Body, error
 	if err := errors.Join(b.setController(opts), b.markInitial(opts.Initial)); err != nil {
 		return nil, err
 	}
-	b.hash = tree.Hash(content)
-	// A digest of a Secret would let whoever sees its metadata guess its values.
-	if !ref.isSecret() {
-		tree.EnsureMap(metadata, "annotations")[b.hashKey] = b.hash
-	} else if len(metadata) == 0 {
-		delete(content, "metadata")
+	if opts.HashAside && tree.TextBytes(content) > 64<<10 {
+		b.sealing.Go(b.seal)
+	} else {
+		b.seal()
 	}
 	return b, nil
+}
+
+func (b *Body) seal() {
+	b.hash = tree.Hash(b.content)
+	metadata := tree.Map(b.content["metadata"])
+	// A digest of a Secret would let whoever sees its metadata guess its values.
+	if !b.isSecret() {
+		tree.EnsureMap(metadata, "annotations")[b.hashKey] = b.hash
+	} else if len(metadata) == 0 {
+		delete(b.content, "metadata")
+	}
 }
 
 // StripBookkeeping removes the annotations that tools and controllers keep

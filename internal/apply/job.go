@@ -101,7 +101,8 @@ func (j *Job) converge(ctx context.Context, seen Sighting) (Outcome, error) {
 		live := seen.Object
 		if !seen.Known {
 			var err error
-			if live, err = Find(ctx, j.Client, j.Name); err != nil && createErr == nil {
+			live, err = Find(ctx, j.Client, j.Name)
+			if j.sealing.Wait(); err != nil && createErr == nil {
 				return Outcome{}, fmt.Errorf("get: %w", err)
 			}
 		}

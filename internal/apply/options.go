@@ -45,6 +45,9 @@ type Options struct {
 
 	CleanupTimeout time.Duration
 
+	// HashAside hashes a large body while Job.Run makes its first read. Nothing
+	// else may then use the body before Run.
+	HashAside bool
 	// Labels are added to the body.
 	Labels map[string]string
 	// Guard vets an existing object. It returns pin to have the write fail

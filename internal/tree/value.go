@@ -93,3 +93,22 @@ func Clone[T any](root T) T {
 	}
 	return out.(T)
 }
+
+// TextBytes returns the total length of a tree's strings.
+func TextBytes(v any) (n int) {
+	switch v := v.(type) {
+	case map[string]any:
+		for _, child := range v {
+			n += TextBytes(child)
+		}
+	case []any:
+		for _, child := range v {
+			n += TextBytes(child)
+		}
+	case string:
+		n = len(v)
+	case []byte:
+		n = len(v)
+	}
+	return n
+}

@@ -52,7 +52,7 @@ func main() {
 		check(pprof.StartCPUProfile(must(os.Create(*profile))))
 		defer pprof.StopCPUProfile()
 	}
-	for _, suite := range []func(*session){benchEnsure, benchLifecycle} {
+	for _, suite := range []func(*session){benchEnsure, benchLifecycle, benchWebhookClient} {
 		suite(s)
 	}
 	printTable(s.rows)

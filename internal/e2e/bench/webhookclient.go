@@ -1,0 +1,118 @@
+package main
+
+import (
+	"encoding/json"
+	"fmt"
+	"strings"
+	"sync"
+
+	admissionv1 "k8s.io/api/admission/v1"
+	authenticationv1 "k8s.io/api/authentication/v1"
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+	upstreamrequest "k8s.io/apiserver/pkg/admission/plugin/webhook/request"
+	upstream "k8s.io/apiserver/pkg/util/webhook"
+	"k8s.io/client-go/rest"
+
+	"github.com/kubekeep/kubekeep/internal/hooktest"
+	"github.com/kubekeep/kubekeep/webhookclient"
+)
+
+// podReview returns the request to create a Pod of about size bytes, most of
+// them in many short fields.
+func podReview(size int) *admissionv1.AdmissionRequest {
+	pod := corev1.Pod{
+		TypeMeta:   metav1.TypeMeta{APIVersion: "v1", Kind: "Pod"},
+		ObjectMeta: metav1.ObjectMeta{Name: "web", Namespace: "shop", Labels: map[string]string{"tier": "web"}},
+		Spec:       corev1.PodSpec{Containers: []corev1.Container{{Name: "web", Image: "web:1"}}},
+	}
+	for i := range (size - 600) / 72 {
+		pod.Spec.Containers[0].Env = append(pod.Spec.Containers[0].Env, corev1.EnvVar{Name: fmt.Sprintf("SETTING_%06d", i), Value: strings.Repeat("v", 35)})
+	}
+	return &admissionv1.AdmissionRequest{
+		UID: hooktest.UID, Operation: admissionv1.Create, Namespace: "shop", Name: "web",
+		Kind: metav1.GroupVersionKind{Version: "v1", Kind: "Pod"}, Resource: metav1.GroupVersionResource{Version: "v1", Resource: "pods"},
+		UserInfo: authenticationv1.UserInfo{Username: "system:serviceaccount:shop:web", UID: "account", Groups: []string{"system:serviceaccounts"}},
+		Object:   runtime.RawExtension{Raw: must(json.Marshal(pod))},
+	}
+}
+
+type reviewSize struct {
+	name  string
+	bytes int
+}
+
+func reviewSizes() []reviewSize { return []reviewSize{{"4 KB", 4e3}, {"1 MB", 1e6}} }
+
+// burst makes a contender of callers goroutines that each call repeat times.
+func burst(name string, callers, repeat int, call func()) contender {
+	if callers == 1 {
+		return contender{name: name, run: call}
+	}
+	return contender{name: name, per: callers * repeat, run: func() {
+		var running sync.WaitGroup
+		for range callers {
+			running.Go(func() {
+				for range repeat {
+					call()
+				}
+			})
+		}
+		running.Wait()
+	}}
+}
+
+func benchWebhookClient(s *session) {
+	server := hooktest.Start(hooktest.NewCA(), hooktest.Allow)
+	defer server.Close()
+	versions := []schema.GroupVersion{admissionv1.SchemeGroupVersion}
+	theirs := must(upstream.NewClientManager(versions, admissionv1.AddToScheme))
+	theirs.SetAuthenticationInfoResolver(must(upstream.NewDefaultAuthenticationInfoResolver("")))
+	theirs.SetServiceResolver(server)
+	ours := must(webhookclient.NewClientManager(versions, admissionv1.AddToScheme, webhookclient.WithServiceResolver(server)))
+	defer ours.Close()
+	config := webhookclient.ClientConfig{Name: "h", CABundle: server.CA.Cert, Service: &webhookclient.ClientConfigService{Name: "hook", Namespace: "shop", Path: "/mutate"}}
+	theirConfig := upstream.ClientConfig{Name: "h", CABundle: config.CABundle, Service: (*upstream.ClientConfigService)(config.Service)}
+
+	for _, callers := range []int{1, 16, 128} {
+		if work := fmt.Sprintf("HookClient hit, %d at once", callers); s.filter.MatchString(work) {
+			paths := []string{"/pods", "/services", "/secrets", "/jobs", "/ingresses"}
+			eachPath := func(name string, hit func(service webhookclient.ClientConfigService)) contender {
+				c := burst(name, callers, 200, func() {
+					for _, path := range paths {
+						hit(webhookclient.ClientConfigService{Name: "hook", Namespace: "shop", Path: path})
+					}
+				})
+				c.per = max(c.per, 1) * len(paths)
+				return c
+			}
+			s.compare(work, 10,
+				eachPath("kubekeep", func(service webhookclient.ClientConfigService) {
+					must(ours.HookClient(webhookclient.ClientConfig{CABundle: config.CABundle, Service: &service}))
+				}),
+				eachPath("apiserver", func(service webhookclient.ClientConfigService) {
+					must(theirs.HookClient(upstream.ClientConfig{CABundle: config.CABundle, Service: (*upstream.ClientConfigService)(&service)}))
+				}))
+		}
+		for _, size := range reviewSizes() {
+			request := podReview(size.bytes)
+			post := func(client *rest.RESTClient) {
+				var reply admissionv1.AdmissionReview
+				check(client.Post().Body(&admissionv1.AdmissionReview{Request: request}).Do(s.ctx).Into(&reply))
+				expect(must(upstreamrequest.VerifyAdmissionResponse(request.UID, true, &reply)).Allowed, true)
+			}
+			work := fmt.Sprintf(", %s review, %d at once", size.name, callers)
+			if !s.filter.MatchString("Admit"+work) && !s.filter.MatchString("HookClient call"+work) {
+				continue
+			}
+			t := s.race("Admit and HookClient call"+work,
+				burst("Admit", callers, 1, func() { expect(must(ours.Admit(s.ctx, config, request)).Allowed, true) }),
+				burst("HookClient", callers, 1, func() { post(must(ours.HookClient(config))) }),
+				burst("apiserver", callers, 1, func() { post(must(theirs.HookClient(theirConfig))) }))
+			s.report("Admit"+work, map[int]float64{1: 2, 128: 10}[callers], t[0], t[2])
+			s.report("HookClient call"+work, 0, t[1], t[2])
+		}
+	}
+}

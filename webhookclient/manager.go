@@ -1,0 +1,208 @@
+// Package webhookclient calls Kubernetes-style webhooks through cached REST
+// clients. Its type names follow k8s.io/apiserver/pkg/util/webhook.
+//
+// A [ClientManager] owns every connection that its clients open. It closes the
+// idle ones when a client leaves the cache, and calls under way finish. Each
+// call has a deadline and a reply size limit, follows no redirect, and is never
+// sent twice.
+package webhookclient
+
+import (
+	"fmt"
+	"hash/maphash"
+	"sync"
+	"sync/atomic"
+
+	"github.com/hashicorp/golang-lru/v2/simplelru"
+	"golang.org/x/sync/singleflight"
+	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/apimachinery/pkg/runtime/serializer"
+	"k8s.io/client-go/rest"
+)
+
+// ClientManager builds and caches webhook clients. It is safe for concurrent use.
+type ClientManager struct {
+	settings
+	negotiator runtime.ClientNegotiator
+	seed       maphash.Seed
+	building   singleflight.Group
+	// index mirrors hooks, so that a hit takes no lock. promotions counts the
+	// moves to the front of hooks.
+	index      sync.Map
+	promotions atomic.Int64
+
+	mu     sync.Mutex
+	hooks  *simplelru.LRU[uint64, *hook]
+	pools  map[destination]*pool
+	closed bool
+	// evicted holds hooks that have left the cache, until the lock is released.
+	evicted []*hook
+}
+
+// NewClientManager returns a manager whose REST clients encode the types that
+// addToScheme registers, as JSON in one of groupVersions. A manager used only
+// for [ClientManager.Admit] needs neither.
+func NewClientManager(groupVersions []schema.GroupVersion, addToScheme func(*runtime.Scheme) error, opts ...Option) (*ClientManager, error) {
+	s, err := newSettings(opts)
+	scheme := runtime.NewScheme()
+	if err == nil && addToScheme != nil {
+		err = addToScheme(scheme)
+	}
+	for _, gv := range groupVersions {
+		if err == nil && !scheme.IsVersionRegistered(gv) {
+			err = fmt.Errorf("addToScheme registers nothing in %s", gv)
+		}
+	}
+	if err != nil {
+		return nil, fmt.Errorf("new webhook client manager: %w", err)
+	}
+	codec := serializer.NewCodecFactory(scheme).LegacyCodec(groupVersions...)
+	m := &ClientManager{
+		settings: s, seed: maphash.MakeSeed(), pools: map[destination]*pool{},
+		negotiator: runtime.NewClientNegotiator(serializer.NegotiatedSerializerWrapper(runtime.SerializerInfo{Serializer: codec}), schema.GroupVersion{}),
+	}
+	m.hooks, err = simplelru.NewLRU(s.cacheSize, func(key uint64, h *hook) {
+		m.index.Delete(key)
+		m.evicted = append(m.evicted, h)
+	})
+	return m, err
+}
+
+// HookClient returns the REST client for config; POST to it with no further
+// path. The client still works once it has left the cache, but then keeps no
+// connection, so ask again for each call. An error is an [*ErrCallingWebhook].
+func (m *ClientManager) HookClient(config ClientConfig) (*rest.RESTClient, error) {
+	h, err := m.hookFor(&config)
+	if err != nil {
+		return nil, callError(config.Name, err)
+	}
+	return h.client, nil
+}
+
+func (m *ClientManager) cached(key uint64, config *ClientConfig) *hook {
+	found, _ := m.index.Load(key)
+	h, _ := found.(*hook)
+	if h == nil || h.identity != config.identity() || h.pool.caBundle != string(config.CABundle) {
+		return nil
+	}
+	// A hook in the newest quarter is far from eviction, and need not move.
+	if m.promotions.Load()-h.promoted.Load() > int64(m.cacheSize/4) {
+		m.mu.Lock()
+		defer m.mu.Unlock()
+		m.hooks.Get(key)
+		h.promoted.Store(m.promotions.Add(1))
+	}
+	return h
+}
+
+func (m *ClientManager) hookFor(config *ClientConfig) (*hook, error) {
+	key := maphash.Comparable(m.seed, config.identity()) ^ maphash.Bytes(m.seed, config.CABundle)
+	h, kind := m.cached(key, config), EventHit
+	if h == nil {
+		var err error
+		if h, kind, err = m.buildOnce(key, *config); err != nil {
+			return nil, err
+		}
+	}
+	m.observe(Event{Kind: kind, Webhook: config.Name, Host: h.pool.host})
+	return h, nil
+}
+
+func (m *ClientManager) buildOnce(key uint64, config ClientConfig) (*hook, EventKind, error) {
+	kind := EventHit
+	built, err, _ := m.building.Do(fmt.Sprintf("%#v%s", config.identity(), config.CABundle), func() (any, error) {
+		if h := m.cached(key, &config); h != nil {
+			return h, nil
+		}
+		kind = EventMiss
+		return m.build(key, config)
+	})
+	if err != nil {
+		return nil, kind, err
+	}
+	return built.(*hook), kind, nil
+}
+
+func (m *ClientManager) build(key uint64, config ClientConfig) (*hook, error) {
+	target, to, err := config.locate()
+	if err != nil {
+		return nil, err
+	}
+	m.mu.Lock()
+	defer m.unlock()
+	if !m.closed && m.pools[to] == nil {
+		fresh, err := m.connectUnlocked(to)
+		if err != nil {
+			return nil, err
+		}
+		if !m.closed && m.pools[to] == nil {
+			m.pools[to] = fresh
+		}
+	}
+	if m.closed {
+		return nil, ErrClosed
+	}
+	h, err := newHook(target, m.pools[to], m.negotiator)
+	if err != nil {
+		return nil, err
+	}
+	h.pool.users++
+	h.identity = config.identity()
+	h.promoted.Store(m.promotions.Add(1))
+	m.hooks.Remove(key) // another config with the same hash
+	m.hooks.Add(key, h)
+	m.index.Store(key, h)
+	return h, nil
+}
+
+// connectUnlocked lets go of the lock, as the resolver may be slow.
+func (m *ClientManager) connectUnlocked(to destination) (*pool, error) {
+	m.mu.Unlock()
+	defer m.mu.Lock()
+	return newPool(to, &m.settings)
+}
+
+// unlock releases the lock, and then the pools that evicted hooks leave unused.
+func (m *ClientManager) unlock() {
+	evicted, unused := m.evicted, []*pool(nil)
+	for _, h := range evicted {
+		if h.pool.users--; h.pool.users == 0 {
+			delete(m.pools, h.pool.destination)
+			unused = append(unused, h.pool)
+		}
+	}
+	m.evicted = nil
+	m.mu.Unlock()
+	for _, p := range unused {
+		p.retire()
+	}
+	for _, h := range evicted {
+		m.observe(Event{Kind: EventEviction, Host: h.pool.host})
+	}
+}
+
+// Invalidate drops config's client and all that share its connections, so that
+// the next call asks for credentials again.
+func (m *ClientManager) Invalidate(config ClientConfig) {
+	_, to, err := config.locate()
+	if err != nil {
+		return // it cannot have been cached
+	}
+	m.mu.Lock()
+	defer m.unlock()
+	for _, key := range m.hooks.Keys() {
+		if h, _ := m.hooks.Peek(key); h.pool.destination == to {
+			m.hooks.Remove(key)
+		}
+	}
+}
+
+// Close drops every client and closes the idle connections. Calls under way
+// finish; new ones get [ErrClosed].
+func (m *ClientManager) Close() {
+	m.mu.Lock()
+	defer m.unlock()
+	m.closed = true
+	m.hooks.Purge()
+}
