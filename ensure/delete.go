@@ -53,10 +53,10 @@ func newDeletion(opts []DeleteOption) (d deletion, err error) {
 func Delete[T Object](ctx context.Context, c Client[T], name string, opts ...DeleteOption) error {
 	d, err := newDeletion(opts)
 	if err = errors.Join(err, checkTarget(c, name)); err == nil {
-		_, err = apply.Delete(ctx, adapter[T]{c}, name, d.Deletion)
+		_, err = apply.Delete(ctx, apply.Adapt[T](c), name, d.Deletion)
 	}
 	if err == nil && d.wait {
-		err = apply.WaitGone(ctx, adapter[T]{uncached(c)}, name, d.UID)
+		err = apply.WaitGone(ctx, apply.Adapt[T](uncached(c)), name, d.UID)
 	}
 	if err != nil {
 		return fmt.Errorf("delete %s: %w", describe(c, name), err)
@@ -82,7 +82,7 @@ func DeleteAll[T Object, L runtime.Object](ctx context.Context, c ListClient[T, 
 	if d.byUID {
 		selected = slices.DeleteFunc(selected, func(target target) bool { return target.uid != d.UID })
 	}
-	client := adapter[T]{c}
+	client := apply.Adapt[T](c)
 	deleted, errs := make([]bool, len(selected)), make([]error, len(selected))
 	batch.Each(len(selected), batch.DefaultWidth, func(i int) {
 		target := selected[i]

@@ -72,7 +72,7 @@ func Ensure[T Object](ctx context.Context, c Client[T], owner string, desired T,
 	for _, opt := range opts {
 		opt(options)
 	}
-	job := apply.Job{Options: options, Client: adapter[T]{c}}
+	job := apply.Job{Options: options, Client: apply.Adapt[T](c)}
 	var err error
 	if cached, ok := c.(*cached[T]); ok {
 		job.Memo = cached.verdicts

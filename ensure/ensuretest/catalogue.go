@@ -38,23 +38,11 @@ func newCatalogue(scheme *runtime.Scheme) *catalogue {
 	for _, gvk := range served {
 		var scope meta.RESTScope
 		if kinds.BuiltIn(gvk) {
-			scope = scopeOf(!kinds.ClusterScoped(gvk.GroupKind()))
+			scope = kinds.Scope(!kinds.ClusterScoped(gvk.GroupKind()))
 		}
-		c.add(guess(gvk, scope))
+		c.add(kinds.Guess(gvk, scope))
 	}
 	return c
-}
-
-func scopeOf(namespaced bool) meta.RESTScope {
-	if namespaced {
-		return meta.RESTScopeNamespace
-	}
-	return meta.RESTScopeRoot
-}
-
-func guess(gvk schema.GroupVersionKind, scope meta.RESTScope) meta.RESTMapping {
-	plural, _ := meta.UnsafeGuessKindToResource(gvk)
-	return meta.RESTMapping{Resource: plural, GroupVersionKind: gvk, Scope: scope}
 }
 
 func (c *catalogue) add(mappings ...meta.RESTMapping) {
@@ -81,7 +69,7 @@ func (c *catalogue) learn(gvk schema.GroupVersionKind, namespace string) meta.RE
 	mapping, known := c.byKind[gvk]
 	c.mu.Unlock()
 	if !known {
-		mapping = guess(gvk, scopeOf(namespace != ""))
+		mapping = kinds.Guess(gvk, kinds.Scope(namespace != ""))
 		c.add(mapping)
 	}
 	return mapping
@@ -109,7 +97,7 @@ func (c *catalogue) mapper() meta.RESTMapper {
 	}))
 	for _, m := range c.resources {
 		_, singular := meta.UnsafeGuessKindToResource(m.GroupVersionKind)
-		built.AddSpecific(m.GroupVersionKind, m.Resource, singular, scopeOf(m.Scope != meta.RESTScopeRoot))
+		built.AddSpecific(m.GroupVersionKind, m.Resource, singular, kinds.Scope(m.Scope != meta.RESTScopeRoot))
 	}
 	c.built = built
 	return built

@@ -23,6 +23,7 @@ import (
 	"k8s.io/client-go/kubernetes/fake"
 	clienttesting "k8s.io/client-go/testing"
 
+	"github.com/kubekeep/kubekeep/ensure/bundle"
 	"github.com/kubekeep/kubekeep/internal/apply"
 )
 
@@ -35,6 +36,8 @@ type Cluster struct {
 	Client  *fake.Clientset
 	Dynamic dynamic.Interface
 	Mapper  meta.RESTMapper
+	// Bundles is the cluster to pass to package bundle.
+	Bundles *bundle.Cluster
 }
 
 // New returns a cluster that holds copies of objects. Like client-go's
@@ -47,7 +50,9 @@ func New(objects ...runtime.Object) *Cluster {
 			panic(fmt.Errorf("ensuretest: %w", err))
 		}
 	}
-	return &Cluster{Server: server, Client: client, Dynamic: dynamicView{client, server}, Mapper: mapper{server.catalogue}}
+	c := &Cluster{Server: server, Client: client, Dynamic: dynamicView{client, server}, Mapper: mapper{server.catalogue}}
+	c.Bundles = bundle.NewCluster(c.Dynamic, c.Mapper)
+	return c
 }
 
 // dynamicView makes a dynamic fake for each resource asked for, because one

@@ -15,6 +15,7 @@ import (
 	clienttesting "k8s.io/client-go/testing"
 
 	"github.com/kubekeep/kubekeep/internal/apply"
+	"github.com/kubekeep/kubekeep/internal/kinds"
 )
 
 // request is what an action addresses, and how.
@@ -53,7 +54,7 @@ func (s *Server) react(action clienttesting.Action) (bool, runtime.Object, error
 		return false, nil, nil
 	}
 	namespaced := r.key.Namespace != ""
-	if r.Scope != nil && r.Scope != scopeOf(namespaced) && (namespaced || action.GetVerb() != "list") {
+	if r.Scope != nil && r.Scope != kinds.Scope(namespaced) && (namespaced || action.GetVerb() != "list") {
 		return true, nil, unserved(action)
 	}
 	s.mu.Lock()

@@ -17,6 +17,7 @@ import (
 	"github.com/kubekeep/kubekeep/internal/apply"
 	"github.com/kubekeep/kubekeep/internal/kinds"
 	"github.com/kubekeep/kubekeep/internal/simulate"
+	"github.com/kubekeep/kubekeep/internal/tree"
 )
 
 // Fake is any of client-go's fakes: its clientset, a generated one, or the
@@ -66,7 +67,7 @@ func Install(fake Fake, scheme *runtime.Scheme) *Server {
 // AddKind serves a custom kind without its CustomResourceDefinition, under the
 // lower-case plural of its name and with a status subresource.
 func (s *Server) AddKind(gvk schema.GroupVersionKind, scope meta.RESTScope) {
-	s.catalogue.add(guess(gvk, scope))
+	s.catalogue.add(kinds.Guess(gvk, scope))
 }
 
 // Write is a request to change something, whether or not it succeeded.
@@ -110,11 +111,15 @@ func (s *Server) MarkReady(obj runtime.Object) error {
 	if err != nil {
 		return fmt.Errorf("mark ready: %w", err)
 	}
+	next := live.DeepCopy()
 	if status := simulate.ReadyStatus(live); status != nil {
-		next := live.DeepCopy()
 		next.Object["status"] = status
-		s.store(r, next)
+	} else if spec := tree.Map(next.Object["spec"]); spec["type"] == "LoadBalancer" && spec["clusterIP"] == nil {
+		spec["clusterIP"] = "192.0.2.1" // kstatus waits for one
+	} else {
+		return nil
 	}
+	s.store(r, next)
 	return nil
 }
 

@@ -4,7 +4,7 @@ package main
 
 import (
 	"context"
-	_ "embed"
+	"embed"
 	"errors"
 	"fmt"
 	"io"
@@ -13,30 +13,26 @@ import (
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/wait"
-	"k8s.io/apimachinery/pkg/util/yaml"
 
 	"github.com/kubekeep/kubekeep/ensure"
+	"github.com/kubekeep/kubekeep/ensure/manifest"
 	"github.com/kubekeep/kubekeep/internal/demo"
 )
 
-var (
-	//go:embed crd.yaml
-	crdYAML []byte
-	//go:embed default.yaml
-	defaultYAML []byte
-)
+//go:embed *.yaml
+var files embed.FS
 
 func main() { demo.Main(run) }
 
 func run(ctx context.Context, cluster demo.Cluster, out io.Writer) (err error) {
-	crd, policy := &unstructured.Unstructured{}, &unstructured.Unstructured{}
-	if err := errors.Join(yaml.Unmarshal(crdYAML, crd), yaml.Unmarshal(defaultYAML, policy)); err != nil {
+	objects, err := manifest.Load(files, "crd.yaml", "default.yaml")
+	if err != nil {
 		return err
 	}
+	crd, policy := objects[0], objects[1]
 	crds := ensure.Dynamic(cluster.Dynamic.Resource(schema.GroupVersionResource{Group: "apiextensions.k8s.io", Version: "v1", Resource: "customresourcedefinitions"}))
 	policies := ensure.Dynamic(cluster.Dynamic.Resource(policy.GroupVersionKind().GroupVersion().WithResource("policies")).Namespace(cluster.Namespace))
 

@@ -48,6 +48,8 @@ type Body struct {
 	hashKey    string
 	initial    []tree.Path
 	controller *metav1.OwnerReference
+	// unknownFields is set if a built-in kind's Go type lacks one of its fields.
+	unknownFields bool
 	// sealing is awaited after the first read, if Options.HashAside is set.
 	sealing sync.WaitGroup
 }
@@ -60,7 +62,7 @@ func Prepare(ref Ref, owner string, desired Object, opts *Options) (*Body, error
 	}
 	b := &Body{Ref: ref, Owner: owner, content: content, shape: shapeOf(desired, ref.GVK), hashKey: hashPrefix + labels.Value(owner)}
 	if _, untyped := desired.(runtime.Unstructured); untyped {
-		if err := CheckTypes(ref.GVK, content); err != nil {
+		if b.unknownFields, err = CheckTypes(ref.GVK, content); err != nil {
 			return nil, err
 		}
 	}
@@ -165,7 +167,11 @@ func (b *Body) encode(content map[string]any, extra map[string]string) ([]byte, 
 	}
 	data, err := tree.Encode(object)
 	if err == nil && len(data) > maxBodyBytes {
-		err = fmt.Errorf("the object is %d bytes of JSON; the limit is %d", len(data), maxBodyBytes)
+		err = tooLarge(len(data))
 	}
 	return data, err
+}
+
+func tooLarge(size int) error {
+	return fmt.Errorf("the object is at least %d bytes of JSON; the limit is %d", size, maxBodyBytes)
 }

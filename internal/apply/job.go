@@ -35,6 +35,8 @@ type Outcome struct {
 	// Before is the object that an update or a recreate replaced.
 	Before  Object
 	Changes []tree.Change
+	// Unconfirmed means that a write got no answer, and may have been stored.
+	Unconfirmed bool
 }
 
 // ChangedPaths returns the paths of the changes.
@@ -51,6 +53,8 @@ type Job struct {
 	*Options
 	Client Client
 	Memo   *Memo
+
+	unconfirmed bool
 }
 
 // Sighting is what a caller already knows of the object. The zero value knows
@@ -85,7 +89,7 @@ func (j *Job) Run(ctx context.Context, seen Sighting) (Outcome, error) {
 			}
 		}
 	}
-	if err != nil {
+	if outcome.Unconfirmed = j.unconfirmed && outcome.Action != Created; err != nil {
 		return outcome, j.redact(err)
 	}
 	if outcome.Action != Unchanged {
@@ -138,16 +142,28 @@ func Find(ctx context.Context, c Client, name string) (Object, error) {
 	return live, err
 }
 
-// Settled reports, without any request, whether live needs no write.
-func (j *Job) Settled(live Object) bool {
-	if _, err := j.vet(live); err != nil {
-		return false
+// Preflight finds, before anything is written, what would make Run fail on the
+// body itself or on a live object that was seen.
+func (j *Job) Preflight(ctx context.Context, live Object) error {
+	if live != nil {
+		if _, err := j.vet(live); err != nil || j.CreateOnly || len(j.TakeOver) == 0 && j.inSync(live) {
+			return err
+		}
 	}
-	return j.CreateOnly || len(j.TakeOver) == 0 && j.inSync(live)
+	if err := j.check(); err != nil || !j.unknownFields {
+		return err
+	}
+	// Only the server knows whether a field is misspelt or newer than client-go.
+	trial, options := *j, *j.Options
+	trial.Options, options.DryRun = &options, true
+	if _, err := trial.apply(ctx, j.content, nil); await.IsSchemaRefusal(err) {
+		return j.redact(err)
+	}
+	return nil
 }
 
 func (j *Job) inSync(live Object) bool {
-	if j.Memo.has(j.Body, live) {
+	if j.Memo.Has(j.Body, live) {
 		return true
 	}
 	if !j.matches(live) {

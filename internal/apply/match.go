@@ -2,6 +2,7 @@ package apply
 
 import (
 	"reflect"
+	"slices"
 	"strings"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -214,6 +215,12 @@ func extensionOmits(name string, want any) bool {
 		return tree.IsEmpty(want)
 	}
 	return false
+}
+
+// WrittenBy reports whether owner has written to the object itself, as opposed
+// to a parent whose labels it inherited.
+func WrittenBy(live Object, owner string) bool {
+	return slices.ContainsFunc(live.GetManagedFields(), func(e metav1.ManagedFieldsEntry) bool { return e.Manager == owner })
 }
 
 func appliedEntry(entries []metav1.ManagedFieldsEntry, owner string) int {

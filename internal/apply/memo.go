@@ -13,10 +13,13 @@ type Memo struct {
 
 type memoKey struct {
 	owner string
-	uid   types.UID
+	ref   Ref
 }
 
-type memoValue struct{ apiVersion, resourceVersion, hash string }
+type memoValue struct {
+	uid                   types.UID
+	resourceVersion, hash string
+}
 
 // NewMemo returns a memo of at most size objects.
 func NewMemo(size int) *Memo { return &Memo{NewLRU[memoKey, memoValue](size)} }
@@ -31,10 +34,18 @@ func NewLRU[K comparable, V any](size int) *lru.Cache[K, V] {
 }
 
 func memoEntry(b *Body, live Object) (memoKey, memoValue) {
-	return memoKey{b.Owner, live.GetUID()}, memoValue{b.GVK.Version, live.GetResourceVersion(), b.hash}
+	return memoKey{b.Owner, b.Ref}, memoValue{live.GetUID(), live.GetResourceVersion(), b.hash}
 }
 
-func (m *Memo) has(b *Body, live Object) bool {
+// Expects reports whether the object needed no write for this body when last
+// seen. Its metadata is then likely to be all that [Memo.Has] needs.
+func (m *Memo) Expects(b *Body) bool {
+	last, ok := m.settled.Peek(memoKey{b.Owner, b.Ref})
+	return ok && last.hash == b.hash
+}
+
+// Has reports whether this very version of the object needs no write for b.
+func (m *Memo) Has(b *Body, live Object) bool {
 	if m == nil {
 		return false
 	}

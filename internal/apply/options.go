@@ -48,6 +48,10 @@ type Options struct {
 	// HashAside hashes a large body while Job.Run makes its first read. Nothing
 	// else may then use the body before Run.
 	HashAside bool
+	// Offline works out a dry run here, as the server lacks what it depends on.
+	Offline bool
+	// SoleManager says that nothing but the engine writes under the owner's name.
+	SoleManager bool
 	// Labels are added to the body.
 	Labels map[string]string
 	// Guard vets an existing object. It returns pin to have the write fail

@@ -21,8 +21,8 @@ import (
 func (j *Job) inherit(live Object) ([]metav1.ManagedFieldsEntry, error) {
 	entries := live.GetManagedFields()
 	managers := sets.New(j.TakeOver...)
-	if appliedEntry(entries, j.Owner) < 0 {
-		managers.Insert(j.Owner) // what it wrote under CreateOnly
+	if j.SoleManager || appliedEntry(entries, j.Owner) < 0 {
+		managers.Insert(j.Owner) // what it wrote under CreateOnly, or in a restore that was cut short
 	}
 	spared := fieldpath.NewSet(fieldpath.MakePathOrDie("metadata", "finalizers"), fieldpath.MakePathOrDie("status"))
 	var moving, staying []metav1.ManagedFieldsEntry
@@ -106,6 +106,9 @@ func withFields(entry metav1.ManagedFieldsEntry, set *fieldpath.Set) metav1.Mana
 }
 
 func (j *Job) setManagedFields(ctx context.Context, live Object, entries []metav1.ManagedFieldsEntry) (Object, error) {
+	if len(entries) == 0 { // the server reads an empty list as "no change"
+		entries = []metav1.ManagedFieldsEntry{{}}
+	}
 	patch, err := json.Marshal(map[string]metav1.ObjectMeta{
 		"metadata": {ResourceVersion: live.GetResourceVersion(), ManagedFields: entries},
 	})

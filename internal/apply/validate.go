@@ -17,6 +17,7 @@ import (
 	"k8s.io/apimachinery/pkg/util/validation/field"
 	"k8s.io/client-go/kubernetes/scheme"
 
+	"github.com/kubekeep/kubekeep/internal/kinds"
 	"github.com/kubekeep/kubekeep/internal/tree"
 )
 
@@ -27,7 +28,7 @@ func KindOf(obj runtime.Object, schemes ...*runtime.Scheme) (schema.GroupVersion
 	complete := stated.Kind != "" && stated.Version != ""
 	if _, untyped := obj.(runtime.Unstructured); untyped {
 		if !complete {
-			return stated, errors.New("an unstructured object needs apiVersion and kind")
+			return stated, errors.New("the object needs both apiVersion and kind")
 		}
 		return stated, nil
 	}
@@ -70,9 +71,12 @@ func CheckOwner(owner string) error {
 	return metavalidation.ValidateFieldManager(owner, field.NewPath("owner")).ToAggregate()
 }
 
-// CheckMetadata refuses the labels and annotations that the server would. It
-// costs more than a whole comparison, so it is for bodies about to be written.
-func (b *Body) CheckMetadata() error {
+// check refuses the metadata and the size that the server would. It costs more
+// than a whole comparison, so it is for bodies about to be written.
+func (b *Body) check() error {
+	if size := tree.TextBytes(b.content); size > maxBodyBytes {
+		return tooLarge(size)
+	}
 	metadata, path := tree.Map(b.content["metadata"]), field.NewPath("metadata")
 	texts := func(key string) map[string]string {
 		out := map[string]string{}
@@ -84,6 +88,11 @@ func (b *Body) CheckMetadata() error {
 	problems := append(
 		metavalidation.ValidateLabels(texts("labels"), path.Child("labels")),
 		apivalidation.ValidateAnnotations(texts("annotations"), path.Child("annotations"))...)
+	if kinds.HasDNSName(b.GVK) {
+		for _, problem := range apivalidation.NameIsDNSSubdomain(b.Name, false) {
+			problems = append(problems, field.Invalid(path.Child("name"), b.Name, problem))
+		}
+	}
 	if len(problems) > 0 {
 		return apierrors.NewInvalid(b.GVK.GroupKind(), b.Name, problems)
 	}
@@ -92,16 +101,18 @@ func (b *Body) CheckMetadata() error {
 
 // CheckTypes refuses a value that its field's Go type cannot hold, such as an
 // unquoted true in a label. The error never quotes the value, which may be
-// secret. Fields that client-go does not know are for the server to judge.
-func CheckTypes(gvk schema.GroupVersionKind, object map[string]any) error {
-	shape := builtInShape(gvk)
-	if shape == nil {
-		shape = tree.TypeOf(&metav1.PartialObjectMetadata{})
+// secret. It reports fields of a built-in kind that client-go does not know,
+// which are for the server to judge.
+func CheckTypes(gvk schema.GroupVersionKind, object map[string]any) (unknownFields bool, err error) {
+	if shape := builtInShape(gvk); shape != nil {
+		err = checkType(object, shape, &unknownFields)
+		return unknownFields, err
 	}
-	return checkType(object, shape)
+	return false, checkType(object, tree.TypeOf(&metav1.PartialObjectMetadata{}), new(bool))
 }
 
-func checkType(v any, t *tree.Type) error {
+func checkType(v any, t *tree.Type, unknown *bool) error {
+	*unknown = *unknown || t == nil
 	want := jsonType(t.Kind())
 	if v == nil || want == "" {
 		return nil
@@ -121,12 +132,16 @@ func checkType(v any, t *tree.Type) error {
 		}
 	}
 	for key, child := range tree.Map(v) {
-		if err := checkType(child, t.Child(key).Type); err != nil {
+		err := checkType(child, t.Child(key).Type, unknown)
+		if child == nil && t.Kind() == reflect.Map && t.Child(key).Type.Kind() == reflect.String {
+			err = errors.New(`has no value; write "" for an empty one`)
+		}
+		if err != nil {
 			return tree.At(tree.Step{Key: key}, err)
 		}
 	}
 	for i, item := range tree.List(v) {
-		if err := checkType(item, t.Child("").Type); err != nil {
+		if err := checkType(item, t.Child("").Type, unknown); err != nil {
 			return tree.At(tree.Index(i), err)
 		}
 	}

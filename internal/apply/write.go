@@ -21,9 +21,18 @@ func (j *Job) apply(ctx context.Context, content map[string]any, preconditions m
 	}
 	// Apply refuses unknown fields under every directive. Strict adds only a
 	// second parse for duplicate keys, which an encoded map cannot have.
-	return j.Client.Patch(ctx, j.Name, types.ApplyPatchType, data, metav1.PatchOptions{
+	return j.answered(j.Client.Patch(ctx, j.Name, types.ApplyPatchType, data, metav1.PatchOptions{
 		FieldManager: j.Owner, Force: new(true), DryRun: j.dryRun(), FieldValidation: metav1.FieldValidationIgnore,
-	})
+	}))
+}
+
+// answered notes a write whose fate is unknown: one with no reply, or that timed
+// out in the server.
+func (j *Job) answered(obj Object, err error) (Object, error) {
+	if _, refused := errors.AsType[*apierrors.StatusError](err); err != nil && !cannotApply(err) && (!refused || apierrors.IsTimeout(err)) {
+		j.unconfirmed = true
+	}
+	return obj, err
 }
 
 func (j *Job) post(ctx context.Context, content map[string]any, dryRun []string) (Object, error) {
@@ -31,13 +40,20 @@ func (j *Job) post(ctx context.Context, content map[string]any, dryRun []string)
 	if err != nil {
 		return nil, err
 	}
-	return j.Client.Create(ctx, data, metav1.CreateOptions{FieldManager: j.Owner, DryRun: dryRun, FieldValidation: metav1.FieldValidationStrict})
+	return j.answered(j.Client.Create(ctx, data, metav1.CreateOptions{FieldManager: j.Owner, DryRun: dryRun, FieldValidation: metav1.FieldValidationStrict}))
 }
 
 // create succeeds only if this very call made the object.
 func (j *Job) create(ctx context.Context, content map[string]any) (Outcome, error) {
-	if err := j.CheckMetadata(); err != nil {
+	if err := j.check(); err != nil {
 		return Outcome{}, err
+	}
+	if j.Offline {
+		preview, err := j.simulate(nil, content, nil)
+		if err != nil {
+			return Outcome{}, fmt.Errorf("create: %w", err)
+		}
+		return Outcome{Action: Created, Object: preview}, nil
 	}
 	var created Object
 	var err error
@@ -65,7 +81,7 @@ func (j *Job) create(ctx context.Context, content map[string]any) (Outcome, erro
 // update writes the body over live. If fields is not nil, it first replaces
 // live's managedFields.
 func (j *Job) update(ctx context.Context, live Object, fields []metav1.ManagedFieldsEntry, pin bool) (Outcome, error) {
-	if err := j.CheckMetadata(); err != nil {
+	if err := j.check(); err != nil {
 		return Outcome{}, err
 	}
 	before, err := tree.Observed(live)
@@ -73,7 +89,7 @@ func (j *Job) update(ctx context.Context, live Object, fields []metav1.ManagedFi
 		return Outcome{}, err
 	}
 	content := j.keeping(before)
-	if !fromServer(live) {
+	if !fromServer(live) || j.Offline {
 		updated, err := j.updateOnFake(ctx, live, content, fields)
 		if err != nil {
 			return Outcome{}, fmt.Errorf("update: %w", err)
@@ -132,20 +148,24 @@ func (j *Job) outcome(live, updated Object) (Outcome, error) {
 	if err := errors.Join(errBefore, errAfter); err != nil {
 		return Outcome{}, err
 	}
-	ownedBefore, _ := j.ownedFields(live)
-	ownedAfter, _ := j.ownedFields(updated)
-	same := live.GetAnnotations()[j.hashKey] == updated.GetAnnotations()[j.hashKey] &&
-		tree.Equal(map[string]any(ownedBefore), map[string]any(ownedAfter))
 	for _, content := range []map[string]any{before, after} {
 		delete(content, "apiVersion") // typed clients do not always fill these in
 		delete(content, "kind")
 		StripBookkeeping(content)
 	}
 	changes := tree.Diff(before, after)
-	if same && len(changes) == 0 {
+	if len(changes) == 0 && j.sameClaim(live, updated) {
 		return Outcome{Action: Unchanged, Object: updated}, nil
 	}
 	return Outcome{Action: Updated, Object: updated, Before: live, Changes: changes}, nil
+}
+
+// sameClaim reports whether the owner's hash and fields are the same in both.
+func (j *Job) sameClaim(a, b Object) bool {
+	ownedA, okA := j.ownedFields(a)
+	ownedB, okB := j.ownedFields(b)
+	return okA == okB && a.GetAnnotations()[j.hashKey] == b.GetAnnotations()[j.hashKey] &&
+		tree.Equal(map[string]any(ownedA), map[string]any(ownedB))
 }
 
 func details(err error) *metav1.StatusDetails {

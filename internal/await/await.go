@@ -177,12 +177,17 @@ func (w *waiter) unfinished(cause func(state string) error) Failures {
 func Transient(err error) bool {
 	var status apierrors.APIStatus
 	if errors.As(err, &status) {
-		// The server answers a patch that does not fit the schema with a bare 500.
-		s := status.Status()
-		return s.Code == 429 || s.Code >= 500 && !strings.Contains(s.Message, "failed to create typed patch object")
+		code := status.Status().Code
+		return code == 429 || code >= 500 && !IsSchemaRefusal(err)
 	}
 	return utilnet.IsConnectionRefused(err) || utilnet.IsConnectionReset(err) || utilnet.IsProbableEOF(err) ||
 		utilnet.IsHTTP2ConnectionLost(err) || utilnet.IsTimeout(err) || errors.Is(err, io.EOF) || errors.Is(err, io.ErrUnexpectedEOF)
+}
+
+// IsSchemaRefusal recognises the bare 500 with which the server answers an
+// apply that does not fit the schema.
+func IsSchemaRefusal(err error) bool {
+	return err != nil && strings.Contains(err.Error(), "failed to create typed patch object")
 }
 
 // Sleep waits for d, or returns why ctx ended.

@@ -22,6 +22,7 @@ import (
 	"k8s.io/client-go/kubernetes"
 
 	"github.com/kubekeep/kubekeep/ensure"
+	"github.com/kubekeep/kubekeep/ensure/bundle"
 	"github.com/kubekeep/kubekeep/internal/apply"
 )
 
@@ -34,6 +35,9 @@ type Backend struct {
 	Dynamic   dynamic.Interface
 	Namespace string
 	MarkReady func(runtime.Object) error
+	Bundles   *bundle.Cluster
+	// TakeWrites returns how many writes Bundles has made since it was last called.
+	TakeWrites func() int
 }
 
 // ConfigMaps returns a spy on the namespace's ConfigMaps.

@@ -104,7 +104,7 @@ spec:
 
 func installGadgets(t *testing.T) {
 	t.Helper()
-	crd := parse(t, gadgetCRD)
+	crd := contract.Parse(t, gadgetCRD)
 	_, _, err := ensure.Ensure(t.Context(), ensure.Dynamic(resourceFor(t, dynamic.NewForConfigOrDie(plane.Config), crd, "")), "test", crd, ensure.WaitReady())
 	require.NoError(t, err)
 }
@@ -143,7 +143,7 @@ func TestNoSecondWrite(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			config, seen := recorded()
-			obj := parse(t, text)
+			obj := contract.Parse(t, text)
 			c := ensure.Dynamic(resourceFor(t, dynamic.NewForConfigOrDie(config), obj, newNamespace(t)))
 			contract.Must(t, c, obj, ensure.Created)
 			seen.take()
@@ -155,7 +155,7 @@ func TestNoSecondWrite(t *testing.T) {
 	}
 	t.Run("a CRD with zeros", func(t *testing.T) {
 		config, seen := recorded()
-		crd := parse(t, gadgetCRD)
+		crd := contract.Parse(t, gadgetCRD)
 		_, _, err := ensure.Ensure(t.Context(), ensure.Dynamic(resourceFor(t, dynamic.NewForConfigOrDie(config), crd, "")), "test", crd)
 		require.NoError(t, err)
 		_, writes := seen.take()
@@ -174,7 +174,7 @@ func TestAMisspeltFieldIsRefused(t *testing.T) {
 		"{apiVersion: e2e.example.com/v1, kind: Gadget, metadata: {name: a}, spec: {steps: [{tpyo: 1}]}}",
 		"{apiVersion: e2e.example.com/v1, kind: Gadget, metadata: {name: a, tpyo: 1}}",
 	} {
-		obj := parse(t, text)
+		obj := contract.Parse(t, text)
 		for _, opts := range [][]ensure.Option{nil, {ensure.CreateOnly()}} {
 			_, _, err := ensure.Ensure(t.Context(), ensure.Dynamic(resourceFor(t, b.Dynamic, obj, b.Namespace)), "test", obj, opts...)
 			require.ErrorContains(t, err, "tpyo", text)
@@ -282,7 +282,7 @@ func TestGeneratedClientsNeedNoScheme(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			c := contract.Watch(clientset.ApiextensionsV1().CustomResourceDefinitions())
-			crd, err := apply.As[*apiextensionsv1.CustomResourceDefinition](parse(t, gadgetCRD), apiextensionsv1.SchemeGroupVersion.WithKind(""))
+			crd, err := apply.As[*apiextensionsv1.CustomResourceDefinition](contract.Parse(t, gadgetCRD), apiextensionsv1.SchemeGroupVersion.WithKind(""))
 			require.NoError(t, err)
 			crd.TypeMeta, crd.Name, crd.Spec.Group = metav1.TypeMeta{}, "gadgets.generated.example.com", "generated.example.com"
 			contract.Must(t, c.Client, crd, ensure.Created)
@@ -307,7 +307,7 @@ func TestDeletePropagation(t *testing.T) {
 func TestUnstructuredCustomResourceWaits(t *testing.T) {
 	installGadgets(t)
 	b := newBackend(t)
-	obj := parse(t, gadget)
+	obj := contract.Parse(t, gadget)
 	c := contract.Watch(ensure.Dynamic(resourceFor(t, b.Dynamic, obj, b.Namespace)))
 	obj.SetNamespace(b.Namespace)
 	done := contract.StartEnsure(t, c, obj, ensure.ReadyWhen(func(u *unstructured.Unstructured) (bool, error) { return u.Object["status"] != nil, nil }))

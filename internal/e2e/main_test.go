@@ -19,7 +19,6 @@ import (
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/util/wait"
-	"k8s.io/apimachinery/pkg/util/yaml"
 	"k8s.io/client-go/dynamic"
 	"k8s.io/client-go/kubernetes"
 	"k8s.io/client-go/rest"
@@ -27,6 +26,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/kubekeep/kubekeep/ensure"
+	"github.com/kubekeep/kubekeep/ensure/bundle"
 	"github.com/kubekeep/kubekeep/internal/apply"
 	"github.com/kubekeep/kubekeep/internal/contract"
 	"github.com/kubekeep/kubekeep/internal/e2e/controlplane"
@@ -84,10 +84,19 @@ func newNamespace(t *testing.T) string {
 
 func newBackend(t *testing.T) contract.Backend {
 	t.Helper()
+	config, seen := recorded()
 	return contract.Backend{
+		Bundles: connect(t, config), TakeWrites: func() int { _, writes := seen.take(); return len(writes) },
 		Client: kubernetes.NewForConfigOrDie(plane.Config), Dynamic: dynamic.NewForConfigOrDie(plane.Config),
 		Namespace: newNamespace(t), MarkReady: func(obj runtime.Object) error { return markReady(t, obj.(ensure.Object)) },
 	}
+}
+
+func connect(t *testing.T, config *rest.Config) *bundle.Cluster {
+	t.Helper()
+	cluster, err := bundle.Connect(config)
+	require.NoError(t, err)
+	return cluster
 }
 
 // markReady stands in for the kubelet and the workload controllers.
@@ -107,7 +116,7 @@ func markReady(t *testing.T, obj ensure.Object) error {
 	})
 }
 
-// traffic records the requests of a config.
+// traffic records the requests of a config, other than dry runs.
 type traffic struct {
 	mu       sync.Mutex
 	requests []string
@@ -117,7 +126,9 @@ func recorded() (*rest.Config, *traffic) {
 	seen := &traffic{}
 	return plane.Through(func(r *http.Request, next http.RoundTripper) (*http.Response, error) {
 		seen.mu.Lock()
-		seen.requests = append(seen.requests, r.Method+" "+r.URL.Path)
+		if !r.URL.Query().Has("dryRun") {
+			seen.requests = append(seen.requests, r.Method+" "+r.URL.Path)
+		}
 		seen.mu.Unlock()
 		return next.RoundTrip(r)
 	}), seen
@@ -136,13 +147,6 @@ func (s *traffic) take() (reads, writes []string) {
 	}
 	s.requests = nil
 	return reads, writes
-}
-
-func parse(t *testing.T, text string) *unstructured.Unstructured {
-	t.Helper()
-	obj := &unstructured.Unstructured{}
-	require.NoError(t, yaml.Unmarshal([]byte(text), obj))
-	return obj
 }
 
 // resourceFor returns the dynamic client of obj's kind. namespace is for a
@@ -171,4 +175,14 @@ func eventually(t *testing.T, check func() error) {
 		return last == nil, nil
 	})
 	require.NoError(t, errors.Join(err, last))
+}
+
+func until(t *testing.T, holds func() bool) {
+	t.Helper()
+	eventually(t, func() error {
+		if !holds() {
+			return errors.New("the condition does not hold")
+		}
+		return nil
+	})
 }

@@ -120,7 +120,7 @@ func TestUnchangedIsNeverWrong(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
 			config, seen := recorded()
-			original := parse(t, text)
+			original := contract.Parse(t, text)
 			namespace := newNamespace(t)
 			c := ensure.Dynamic(resourceFor(t, dynamic.NewForConfigOrDie(config), original, namespace))
 			server := resourceFor(t, dynamic.NewForConfigOrDie(plane.Config), original, namespace)

@@ -68,6 +68,18 @@ func ClusterScoped(gk schema.GroupKind) bool {
 	return slices.Contains(clusterScoped[gk.Group], gk.Kind)
 }
 
+// HasDNSName reports whether the kind's names are known to be DNS subdomains or
+// stricter. Roles, for one, may have colons.
+func HasDNSName(gvk schema.GroupVersionKind) bool {
+	switch gvk.Group {
+	case "":
+		return gvk.Kind != "Event"
+	case "apps", "batch", "autoscaling":
+		return true
+	}
+	return false
+}
+
 // HoldsData reports whether deleting an object of this kind destroys data that
 // no manifest can bring back.
 func HoldsData(gk schema.GroupKind) bool {
@@ -102,4 +114,19 @@ func Defined(crd map[string]any) (mappings []meta.RESTMapping) {
 		}
 	}
 	return mappings
+}
+
+// Guess maps a kind to the lower-case plural of its name, as holds for every
+// built-in one.
+func Guess(gvk schema.GroupVersionKind, scope meta.RESTScope) meta.RESTMapping {
+	plural, _ := meta.UnsafeGuessKindToResource(gvk)
+	return meta.RESTMapping{Resource: plural, GroupVersionKind: gvk, Scope: scope}
+}
+
+// Scope returns the REST scope of that name.
+func Scope(namespaced bool) meta.RESTScope {
+	if namespaced {
+		return meta.RESTScopeNamespace
+	}
+	return meta.RESTScopeRoot
 }

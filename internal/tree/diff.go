@@ -23,8 +23,10 @@ func diff(changes []Change, path Path, before, after any) []Change {
 		return changes
 	}
 	count := len(changes)
-	for _, child := range Pair(before, after) {
-		changes = diff(changes, append(path, child.Step), child.Old, child.New)
+	if wholeItem := len(path) > 0 && path[len(path)-1].intoList() && (before == nil || after == nil); !wholeItem {
+		for _, child := range Pair(before, after) {
+			changes = diff(changes, append(path, child.Step), child.Old, child.New)
+		}
 	}
 	if len(changes) == count {
 		changes = append(changes, Change{slices.Clone(path), before, after})

@@ -10,7 +10,6 @@ import (
 	"os"
 	"regexp"
 	"runtime/pprof"
-	"sync"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
@@ -22,12 +21,11 @@ import (
 
 // session is one run of the benchmarks.
 type session struct {
-	ctx    context.Context
-	filter *regexp.Regexp
-	budget time.Duration
-	rows   []row
-	// plane starts a control plane when first called.
-	plane func() *controlplane.Plane
+	ctx     context.Context
+	filter  *regexp.Regexp
+	budget  time.Duration
+	rows    []row
+	running *controlplane.Plane
 }
 
 func main() {
@@ -38,24 +36,32 @@ func main() {
 
 	ctx, cancel := context.WithCancel(context.Background())
 	s := &session{ctx: ctx, filter: regexp.MustCompile(*filter), budget: *budget}
-	var running *controlplane.Plane
-	s.plane = sync.OnceValue(func() *controlplane.Plane {
-		running = must(controlplane.Start())
-		return running
-	})
-	defer func() {
-		if cancel(); running != nil {
-			check(running.Stop())
-		}
-	}()
+	defer s.stopPlane()
+	defer cancel()
 	if *profile != "" {
 		check(pprof.StartCPUProfile(must(os.Create(*profile))))
 		defer pprof.StopCPUProfile()
 	}
-	for _, suite := range []func(*session){benchEnsure, benchLifecycle, benchWebhookClient} {
+	for _, suite := range []func(*session){benchEnsure, benchLifecycle, benchWebhookClient, benchBundles, benchManifests} {
 		suite(s)
 	}
 	printTable(s.rows)
+}
+
+// plane returns the control plane, which it starts if none is running.
+func (s *session) plane() *controlplane.Plane {
+	if s.running == nil {
+		s.running = must(controlplane.Start())
+	}
+	return s.running
+}
+
+// stopPlane keeps the objects of one benchmark from slowing the next.
+func (s *session) stopPlane() {
+	if s.running != nil {
+		check(s.running.Stop())
+		s.running = nil
+	}
 }
 
 func (s *session) namespace() string {

@@ -8,6 +8,7 @@ import (
 	"runtime"
 	"runtime/pprof"
 	"slices"
+	"strings"
 	"text/tabwriter"
 	"time"
 )
@@ -20,6 +21,8 @@ type contender struct {
 	before func()
 	// per is how many operations one run makes, if more than one.
 	per int
+	// reference marks a contender that is no peer, and always gets its turns.
+	reference bool
 }
 
 // timing is a contender's median time for one operation.
@@ -71,6 +74,9 @@ func (s *session) race(work string, contenders ...contender) []timing {
 		for offset := range contenders {
 			i := (turn + offset) % len(contenders)
 			c := contenders[i]
+			if turn > 0 && outclassed(contenders, samples, i) {
+				continue
+			}
 			samples[i] = append(samples[i], float64(c.sample(s.ctx, batches[i]))/float64(batches[i]*max(c.per, 1)))
 		}
 	}
@@ -84,6 +90,21 @@ func (s *session) race(work string, contenders ...contender) []timing {
 	}
 	fmt.Println()
 	return timings
+}
+
+// outclassed reports whether a peer took over a second, and is so far behind
+// another that more turns would not change the result.
+func outclassed(contenders []contender, samples [][]float64, i int) bool {
+	isPeer := func(i int) bool {
+		return !contenders[i].reference && !strings.HasPrefix(contenders[i].name, "kubekeep")
+	}
+	own := slices.Min(samples[i])
+	for other := range contenders {
+		if own > 1e9 && isPeer(i) && isPeer(other) && 2*slices.Min(samples[other]) < own {
+			return true
+		}
+	}
+	return false
 }
 
 // row is one line of the final table.

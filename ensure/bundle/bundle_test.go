@@ -1,0 +1,75 @@
+package bundle_test
+
+import (
+	"errors"
+	"fmt"
+	"sync"
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+	"go.uber.org/goleak"
+	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apimachinery/pkg/api/meta/testrestmapper"
+	"k8s.io/apimachinery/pkg/runtime"
+	dynamicfake "k8s.io/client-go/dynamic/fake"
+	"k8s.io/client-go/kubernetes/scheme"
+	clienttesting "k8s.io/client-go/testing"
+
+	"github.com/kubekeep/kubekeep/ensure/bundle"
+	"github.com/kubekeep/kubekeep/ensure/ensuretest"
+	"github.com/kubekeep/kubekeep/internal/contract"
+)
+
+func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
+
+func backend(c *ensuretest.Cluster) contract.Backend {
+	return contract.Backend{
+		Client: c.Client, Dynamic: c.Dynamic, Bundles: c.Bundles, Namespace: "shop", MarkReady: c.MarkReady,
+		TakeWrites: func() int { defer c.ClearWrites(); return len(c.Writes()) },
+	}
+}
+
+func TestContractOnEnsuretest(t *testing.T) {
+	contract.Run(t, func(*testing.T) contract.Backend { return backend(ensuretest.New()) }, contract.Installs(), contract.Removals())
+}
+
+func TestTheStockDynamicFakeWorks(t *testing.T) {
+	b := contract.Backend{Namespace: "shop", Bundles: bundle.NewCluster(
+		dynamicfake.NewSimpleDynamicClient(scheme.Scheme), testrestmapper.TestOnlyStaticRESTMapper(scheme.Scheme))}
+	b.Install(t, contract.Objects{contract.ConfigMap("a"), contract.Secret("s"), contract.Deployment("web")}, contract.Summary(3, 0, 0, 0))
+	b.Install(t, contract.Objects{contract.ConfigMap("a", "k", "v"), contract.Deployment("web")}, contract.Summary(0, 1, 1, 1), bundle.Prune())
+}
+
+func TestACombinedErrorMatchesOnlyIfEveryPartDoes(t *testing.T) {
+	notFound, forbidden := apierrors.NewNotFound(corev1.Resource("namespaces"), "x"), apierrors.NewForbidden(corev1.Resource("secrets"), "s", errors.New("no"))
+	for _, second := range []*apierrors.StatusError{notFound, forbidden} {
+		c := ensuretest.New()
+		c.Client.PrependReactor("patch", "configmaps", func(clienttesting.Action) (bool, runtime.Object, error) { return true, nil, notFound })
+		c.Client.PrependReactor("patch", "secrets", func(clienttesting.Action) (bool, runtime.Object, error) { return true, nil, second })
+		_, _, err := bundle.Ensure(t.Context(), c.Bundles, backend(c).ID(), contract.Objects{contract.ConfigMap("a"), contract.Secret("s")})
+		require.ErrorIs(t, err, second)
+		require.Equal(t, second == notFound, apierrors.IsNotFound(err))
+		require.False(t, apierrors.IsForbidden(err))
+	}
+}
+
+func TestManyBundlesShareACluster(t *testing.T) {
+	c := ensuretest.New()
+	var callers sync.WaitGroup
+	for i := range 50 {
+		callers.Go(func() {
+			id := bundle.ID{Namespace: fmt.Sprint("tenant", i), Name: "app"}
+			for _, want := range []string{contract.Summary(1, 0, 0, 0), contract.Summary(0, 0, 1, 0)} {
+				report, _, err := bundle.Ensure(t.Context(), c.Bundles, id, []*corev1.ConfigMap{contract.ConfigMap("a")})
+				assert.NoError(t, err)
+				assert.Equal(t, want, report.Summary())
+			}
+		})
+	}
+	callers.Wait()
+	ids, err := bundle.List(t.Context(), c.Bundles, "")
+	require.NoError(t, err)
+	require.Len(t, ids, 50)
+}

@@ -1,0 +1,61 @@
+package bundle
+
+import (
+	"crypto/sha256"
+	"encoding/base64"
+	"fmt"
+
+	"k8s.io/apimachinery/pkg/util/validation"
+
+	"github.com/kubekeep/kubekeep/labels"
+)
+
+// The ApplySet keys of KEP-3659.
+const (
+	idLabel              = "applyset.kubernetes.io/id"
+	memberLabel          = "applyset.kubernetes.io/part-of"
+	toolingAnnotation    = "applyset.kubernetes.io/tooling"
+	kindsAnnotation      = "applyset.kubernetes.io/contains-group-kinds"
+	namespacesAnnotation = "applyset.kubernetes.io/additional-namespaces"
+)
+
+// parentPrefix leaves the bundle's own name free for one of its ConfigMaps.
+const parentPrefix = "kubekeep."
+
+// ID names a bundle. Its parent is the ConfigMap kubekeep.<Name> in Namespace,
+// which is also where namespaced objects go if they name no namespace.
+type ID struct {
+	Namespace string
+	// Name is a DNS subdomain of at most 244 characters.
+	Name string
+}
+
+// String gives the form namespace/name.
+func (id ID) String() string { return id.Namespace + "/" + id.Name }
+
+// Selector selects the bundle's members, as for a keeper. It also selects
+// children that inherited their labels.
+func (id ID) Selector() labels.Selector {
+	selector, _ := labels.SelectorFor(labels.Set{memberLabel: id.applySet()}) // valid by construction
+	return selector
+}
+
+func (id ID) validate() error {
+	if problems := validation.IsDNS1123Label(id.Namespace); len(problems) > 0 {
+		return fmt.Errorf("invalid ID.Namespace: %s", problems[0])
+	}
+	if problems := validation.IsDNS1123Subdomain(id.parentName()); len(problems) > 0 {
+		return fmt.Errorf("invalid ID.Name: %s", problems[0])
+	}
+	return nil
+}
+
+func (id ID) parentName() string { return parentPrefix + id.Name }
+
+func (id ID) manager() string { return labels.Value(parentPrefix + id.Namespace + "." + id.Name) }
+
+// applySet is the KEP's digest of the parent's name, namespace, kind and group.
+func (id ID) applySet() string {
+	sum := sha256.Sum256([]byte(id.parentName() + "." + id.Namespace + ".ConfigMap."))
+	return "applyset-" + base64.RawURLEncoding.EncodeToString(sum[:]) + "-v1"
+}

@@ -1,0 +1,129 @@
+package bundle
+
+import (
+	"context"
+	"fmt"
+	"slices"
+
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apimachinery/pkg/api/meta"
+
+	"github.com/kubekeep/kubekeep/internal/apply"
+	"github.com/kubekeep/kubekeep/internal/batch"
+	"github.com/kubekeep/kubekeep/internal/resource"
+)
+
+// listing is the objects in one place that carry the member label.
+type listing struct {
+	place   resource.Place
+	form    resource.Form
+	objects []apply.Object
+	err     error
+}
+
+// manyNamespaces is how many of one kind make a single cluster-wide LIST worth trying.
+const manyNamespaces = 8
+
+// list fills in the listings.
+func (op *operation) list(ctx context.Context, listings []*listing) {
+	byKind := map[resource.Place][]*listing{}
+	for _, l := range listings {
+		everywhere := l.place
+		everywhere.Namespace = ""
+		byKind[everywhere] = append(byKind[everywhere], l)
+	}
+	var wide, narrow []*listing
+	for everywhere, parts := range byKind {
+		if len(parts) < manyNamespaces {
+			narrow = append(narrow, parts...)
+			continue
+		}
+		whole := &listing{place: everywhere, form: resource.Metadata}
+		for _, part := range parts {
+			whole.form = min(whole.form, part.form)
+		}
+		wide = append(wide, whole)
+	}
+	op.fetch(ctx, slices.Concat(wide, narrow))
+	narrow = nil
+	for _, whole := range wide {
+		if apierrors.IsForbidden(whole.err) {
+			narrow = append(narrow, byKind[whole.place]...)
+			continue
+		}
+		byNamespace := map[string][]apply.Object{}
+		for _, obj := range whole.objects {
+			byNamespace[obj.GetNamespace()] = append(byNamespace[obj.GetNamespace()], obj)
+		}
+		for _, part := range byKind[whole.place] {
+			part.objects, part.err = byNamespace[part.place.Namespace], whole.err
+		}
+	}
+	op.fetch(ctx, narrow)
+}
+
+func (op *operation) fetch(ctx context.Context, listings []*listing) {
+	batch.Each(len(listings), op.concurrency, func(i int) {
+		l := listings[i]
+		l.objects, l.err = listItems(ctx, op.cluster.api.Client(l.place, l.form), op.selector)
+	})
+}
+
+func listItems(ctx context.Context, client resource.Client, selector string) ([]apply.Object, error) {
+	list, err := client.List(ctx, selector)
+	if err != nil {
+		return nil, err
+	}
+	return apply.Items(list)
+}
+
+func (l *listing) failure() error {
+	if l.err == nil {
+		return nil
+	}
+	where := l.place.Plural
+	if l.place.Namespace != "" {
+		where += " in " + l.place.Namespace
+	}
+	return fmt.Errorf("list %s: %w", where, l.err)
+}
+
+// survey returns the members in the given places. It follows a kind whose
+// recorded version is no longer served; a kind that is gone has none.
+func (op *operation) survey(ctx context.Context, where places, form resource.Form) (found []*member, err error) {
+	var listings, moved []*listing
+	for _, at := range where.sorted() {
+		listings = append(listings, &listing{place: at, form: form})
+	}
+	op.list(ctx, listings)
+	for _, l := range listings {
+		if !apierrors.IsNotFound(l.err) {
+			continue
+		}
+		mapping, err := op.cluster.api.Resolve(ctx, l.place.GroupKind().WithVersion(""), true)
+		if err == nil && mapping.GroupVersionKind != l.place.GroupVersionKind {
+			l.place.GroupVersionKind, l.place.Plural = mapping.GroupVersionKind, mapping.Resource.Resource
+			moved = append(moved, l)
+		} else if l.err = err; meta.IsNoMatchError(err) {
+			l.err = nil
+		}
+	}
+	op.list(ctx, moved)
+	var errs []error
+	for _, l := range listings {
+		errs = append(errs, l.failure())
+		found = op.appendMembers(found, l.place, l.objects)
+	}
+	return found, batch.Join(errs...)
+}
+
+// appendMembers leaves out children that only inherited the member label.
+func (op *operation) appendMembers(found []*member, at resource.Place, objects []apply.Object) []*member {
+	for _, obj := range objects {
+		if apply.WrittenBy(obj, op.manager) {
+			m := newMember(at, obj.GetName())
+			m.live, found = obj, append(found, m)
+		}
+	}
+	return found
+}

@@ -1,0 +1,98 @@
+package bundle
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"slices"
+	"sync"
+
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/kubekeep/kubekeep/internal/apply"
+	"github.com/kubekeep/kubekeep/internal/batch"
+	"github.com/kubekeep/kubekeep/internal/resource"
+)
+
+// read fetches the parent and the live members, all at once.
+func (in *install) read(ctx context.Context) error {
+	var parentErr error
+	var reading sync.WaitGroup
+	readParent := func() { parentErr = in.parent.read(ctx) }
+	if in.concurrency > 1 {
+		reading.Go(readParent)
+	} else {
+		readParent()
+	}
+	listings := make([]*listing, 0, len(in.groups))
+	for at, group := range in.groups {
+		listings = append(listings, &listing{place: at, form: in.formFor(group)})
+	}
+	in.list(ctx, listings)
+	reading.Wait()
+
+	errs := []error{parentErr}
+	var again []*listing
+	for _, l := range listings {
+		if errs = append(errs, in.see(ctx, l)); in.mostlyUnseen(l) {
+			l.form = resource.Typed
+			again = append(again, l)
+		}
+	}
+	in.list(ctx, again)
+	for _, l := range again {
+		errs = append(errs, in.see(ctx, l))
+	}
+	return batch.Join(errs...)
+}
+
+// formFor asks only for metadata where that is likely to settle every member.
+func (in *install) formFor(group []*member) resource.Form {
+	if slices.ContainsFunc(group, func(m *member) bool {
+		return m.job.Ready != nil || len(m.job.TakeOver) > 0 || !in.cluster.memo.Expects(m.job.Body)
+	}) {
+		return resource.Typed
+	}
+	return resource.Metadata
+}
+
+// see gives a listing's objects to their members. A member left unseen is read
+// by GET when its turn comes.
+func (in *install) see(ctx context.Context, l *listing) error {
+	group := in.groups[l.place]
+	switch {
+	case apierrors.IsForbidden(l.err):
+		return nil
+	case apierrors.IsNotFound(l.err) && in.definers[l.place.GroupVersionKind] == nil:
+		_, err := in.cluster.api.Resolve(ctx, l.place.GroupVersionKind, true) // it also forgets the stale mapping
+		return fmt.Errorf("%s: its kind is not served: %w", group[0].ref(), cmp.Or(err, l.err))
+	case l.err != nil && !apierrors.IsNotFound(l.err):
+		return l.failure()
+	case l.err == nil:
+		in.listed[scopeOf(l.place)] = l
+	}
+	byName := make(map[string]apply.Object, len(l.objects))
+	for _, obj := range l.objects {
+		byName[obj.GetName()] = obj
+	}
+	for _, m := range group {
+		m.live, m.seen = byName[m.Name], true
+		if _, partial := m.live.(*metav1.PartialObjectMetadata); partial && !in.cluster.memo.Has(m.job.Body, m.live) {
+			m.live, m.seen = nil, false
+		}
+	}
+	return nil
+}
+
+// mostlyUnseen reports whether so many members changed behind a metadata
+// listing that a full one is cheaper than their GETs.
+func (in *install) mostlyUnseen(l *listing) bool {
+	unseen := 0
+	for _, m := range in.groups[l.place] {
+		if !m.seen {
+			unseen++
+		}
+	}
+	return l.err == nil && unseen > 1+len(in.groups[l.place])/10
+}

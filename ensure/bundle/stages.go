@@ -1,0 +1,68 @@
+package bundle
+
+import (
+	"slices"
+
+	"k8s.io/apimachinery/pkg/runtime/schema"
+
+	"github.com/kubekeep/kubekeep/internal/kinds"
+)
+
+// tier is a class of kinds that are written or deleted together.
+type tier int
+
+const (
+	namespaces tier = iota
+	definitions
+	// foundations are what admission looks up when the next tier is written: a
+	// binding's role, a token's account, a claim's quota and class.
+	foundations
+	configuration
+	workloads
+	customResources
+	apiServices
+	webhooks
+)
+
+func tierOf(gvk schema.GroupVersionKind) tier {
+	switch gk := gvk.GroupKind(); {
+	case gk == kinds.Namespace:
+		return namespaces
+	case gk == kinds.CRD:
+		return definitions
+	case gk == kinds.APIService:
+		return apiServices
+	case gk.Group == "admissionregistration.k8s.io":
+		return webhooks
+	case !kinds.BuiltIn(gvk):
+		return customResources
+	}
+	switch gvk.Kind {
+	case "ServiceAccount", "Role", "ClusterRole", "ResourceQuota", "LimitRange", "StorageClass", "PriorityClass", "RuntimeClass", "IngressClass":
+		return foundations
+	case "Deployment", "StatefulSet", "DaemonSet", "ReplicaSet", "ReplicationController", "Pod", "Job", "CronJob", "HorizontalPodAutoscaler", "Ingress":
+		return workloads
+	}
+	return configuration
+}
+
+// writeOrder has webhooks last, as one that fails closed would refuse the
+// objects that its own backend needs.
+func writeOrder() [][]tier {
+	return [][]tier{{namespaces, definitions}, {foundations}, {configuration}, {workloads, customResources}, {apiServices, webhooks}}
+}
+
+// deleteOrder has custom resources, and with their CRDs other people's, go while
+// the operator that finalizes them still runs.
+func deleteOrder() []tier {
+	return []tier{webhooks, customResources, definitions, apiServices, workloads, configuration, foundations, namespaces}
+}
+
+func inTiers(members []*member, tiers ...tier) (found []*member) {
+	for _, m := range members {
+		if slices.Contains(tiers, m.tier) {
+			found = append(found, m)
+		}
+	}
+	return found
+}

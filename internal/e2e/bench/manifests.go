@@ -1,0 +1,120 @@
+package main
+
+import (
+	"bytes"
+	"errors"
+	"fmt"
+	"io/fs"
+	"slices"
+	"strings"
+
+	"github.com/fluxcd/pkg/ssa"
+	ssautils "github.com/fluxcd/pkg/ssa/utils"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+	"sigs.k8s.io/controller-runtime/pkg/controller/controllerutil"
+
+	"github.com/kubekeep/kubekeep/ensure"
+	"github.com/kubekeep/kubekeep/ensure/bundle"
+	"github.com/kubekeep/kubekeep/ensure/manifest"
+	"github.com/kubekeep/kubekeep/internal/batch"
+	"github.com/kubekeep/kubekeep/internal/contract"
+	"github.com/kubekeep/kubekeep/internal/e2e/corpus"
+	"github.com/kubekeep/kubekeep/internal/kinds"
+	"github.com/kubekeep/kubekeep/labels"
+)
+
+func benchManifests(s *session) {
+	files, err := corpus.Load()
+	if errors.Is(err, fs.ErrNotExist) {
+		fmt.Println("public manifests skipped:", err)
+		return
+	}
+	check(err)
+	for _, file := range files {
+		if work := file.Name + ", read"; s.filter.MatchString(work) {
+			s.compare(work, 0,
+				contender{name: "kubekeep", run: func() { must(manifest.Parse(file.Name, file.Text)) }},
+				contender{name: "Flux", run: func() { must(ssautils.ReadObjects(bytes.NewReader(file.Text))) }})
+		}
+		if s.filter.MatchString(file.Name + ", first install, nothing changed, 10% changed") {
+			s.benchManifest(file)
+		}
+	}
+}
+
+// benchManifest leaves out webhooks, which have no backend, and custom
+// resources, which the peers cannot install with their CRDs in one call. Its
+// Namespaces exist throughout.
+func (s *session) benchManifest(file corpus.File) {
+	s.stopPlane()
+	ctx, config, id := s.ctx, s.plane().Config, bundle.ID{Namespace: s.namespace(), Name: "bench"}
+	cluster, peer := must(bundle.Connect(config)), must(client.New(config, client.Options{}))
+	flux := newFlux(peer)
+	var objects []*unstructured.Unstructured
+	for _, obj := range file.Objects {
+		switch gvk := obj.GroupVersionKind(); {
+		case gvk.GroupKind() == kinds.Namespace:
+			check(peer.Create(ctx, contract.Namespace(obj.GetName())))
+		case kinds.BuiltIn(gvk) && !strings.HasSuffix(gvk.Kind, "WebhookConfiguration"):
+			if obj = obj.DeepCopy(); obj.GetNamespace() == "" && !kinds.ClusterScoped(gvk.GroupKind()) {
+				obj.SetNamespace(id.Namespace)
+			}
+			objects = append(objects, obj)
+		}
+	}
+	ours := func(cluster *bundle.Cluster) bundle.Report {
+		report, _, err := bundle.Ensure(ctx, cluster, id, objects)
+		check(err)
+		return report
+	}
+	withFlux := func() { must(flux.ApplyAll(ctx, slices.Clone(objects), ssa.DefaultApplyOptions())) }
+	uninstall := func() {
+		must(bundle.Delete(ctx, cluster, id, bundle.AllowDataLoss(), bundle.WaitGone()))
+		for _, obj := range objects {
+			for err := error(nil); err == nil; { // until it is not found
+				err = peer.Delete(ctx, obj)
+				check(client.IgnoreNotFound(err))
+			}
+		}
+	}
+	s.compare(file.Name+", first install", 2.5,
+		contender{name: "kubekeep", before: uninstall, run: func() { ours(cluster) }}, contender{name: "Flux", before: uninstall, run: withFlux})
+	uninstall()
+
+	// Its mutate function minds only the labels, which is the best case for it.
+	mutate := func() {
+		batch.Each(len(objects), 16, func(i int) {
+			live := &unstructured.Unstructured{}
+			live.SetGroupVersionKind(objects[i].GroupVersionKind())
+			live.SetNamespace(objects[i].GetNamespace())
+			live.SetName(objects[i].GetName())
+			must(controllerutil.CreateOrUpdate(ctx, peer, live, func() error {
+				if len(objects[i].GetLabels()) > 0 {
+					live.SetLabels(labels.Merge(live.GetLabels(), objects[i].GetLabels()))
+				}
+				return nil
+			}))
+		})
+	}
+	ours(cluster)
+	withFlux()
+	unchanged := func(cluster *bundle.Cluster) { expect(ours(cluster).Count(ensure.Unchanged), len(objects)) }
+	t := s.race(file.Name+", nothing changed",
+		contender{name: "kubekeep", run: func() { unchanged(cluster) }},
+		contender{name: "kubekeep, new Cluster", run: func() { unchanged(must(bundle.Connect(config))) }},
+		contender{name: "Flux", run: withFlux}, contender{name: "CreateOrUpdate, 16 at once", run: mutate})
+	s.report(file.Name+", nothing changed, used Cluster", 8, t[0], t[2:]...)
+	s.report(file.Name+", nothing changed, new Cluster", 3, t[1], t[2:]...)
+
+	revision := 0
+	edit := func() {
+		ours(cluster) // the peers' writes were drift
+		for i := len(objects) - 1; i >= 0; i -= 10 {
+			revision++
+			objects[i].SetLabels(labels.Merge(objects[i].GetLabels(), labels.Set{"revision": fmt.Sprint(revision)}))
+		}
+	}
+	s.compare(file.Name+", 10% changed", 2.5, contender{name: "kubekeep", before: edit, run: func() { ours(cluster) }},
+		contender{name: "Flux", before: edit, run: withFlux}, contender{name: "CreateOrUpdate, 16 at once", before: edit, run: mutate})
+}

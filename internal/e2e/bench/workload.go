@@ -1,0 +1,53 @@
+package main
+
+import (
+	"fmt"
+
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	"github.com/kubekeep/kubekeep/internal/contract"
+	"github.com/kubekeep/kubekeep/labels"
+)
+
+// workload is an application in the two forms that contenders take.
+type workload struct {
+	namespace string
+	typed     []client.Object
+	manifests []*unstructured.Unstructured
+	// edited marks the objects that differ from the previous revision.
+	edited []bool
+}
+
+// newWorkload returns n ConfigMaps, Secrets, Services and Deployments. One in
+// ten differs from one revision to the next.
+func newWorkload(namespace string, n, revision int) workload {
+	w := workload{namespace: namespace}
+	for i := range n {
+		name, version, edited := fmt.Sprint("app-", i/4), 0, i/4%10 == 0
+		if edited {
+			version = revision
+		}
+		var obj client.Object
+		switch i % 4 {
+		case 0:
+			cm := configMap(name, 4, 32)
+			cm.Data["version"], obj = fmt.Sprint(version), cm
+		case 1:
+			obj = &corev1.Secret{ObjectMeta: metav1.ObjectMeta{Name: name}, Data: map[string][]byte{"token": fmt.Append(nil, "token-", version)}}
+		case 2:
+			obj = &corev1.Service{ObjectMeta: metav1.ObjectMeta{Name: name}, Spec: corev1.ServiceSpec{
+				Selector: map[string]string{"app": name, "version": fmt.Sprint(version)}, Ports: []corev1.ServicePort{{Port: 80}},
+			}}
+		default:
+			d := contract.Deployment(name)
+			d.Spec.Template.Spec.Containers[0].Image, obj = fmt.Sprint("app:", version), d
+		}
+		obj.SetNamespace(namespace)
+		obj.SetLabels(labels.ForApp("bench"))
+		w.typed, w.manifests, w.edited = append(w.typed, obj), append(w.manifests, asManifest(obj)), append(w.edited, edited)
+	}
+	return w
+}

@@ -1,0 +1,131 @@
+package resource
+
+import (
+	"context"
+	"fmt"
+	"strings"
+
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/types"
+	utiljson "k8s.io/apimachinery/pkg/util/json"
+	"k8s.io/apimachinery/pkg/watch"
+	"k8s.io/client-go/kubernetes/scheme"
+	"k8s.io/client-go/rest"
+
+	"github.com/kubekeep/kubekeep/internal/apply"
+	"github.com/kubekeep/kubekeep/internal/kinds"
+)
+
+const (
+	acceptProtobuf = runtime.ContentTypeProtobuf + "," + runtime.ContentTypeJSON
+	acceptMetadata = runtime.ContentTypeProtobuf + ";as=PartialObjectMetadataList;g=meta.k8s.io;v=v1," + runtime.ContentTypeJSON
+)
+
+type restClient struct {
+	Place
+	restAPI
+	form  Form
+	typed bool
+}
+
+func (a restAPI) Client(at Place, form Form) Client {
+	return restClient{at, a, form, form != Unstructured && kinds.BuiltIn(at.GroupVersionKind) && scheme.Scheme.Recognizes(at.GroupVersionKind)}
+}
+
+func (c restClient) on(r *rest.Request) *rest.Request {
+	r = r.AbsPath(versionPath(c.GroupVersion())...).NamespaceIfScoped(c.Namespace, c.Namespace != "").Resource(c.Plural)
+	if c.typed {
+		r.SetHeader("Accept", acceptProtobuf)
+	}
+	return r
+}
+
+// with encodes options, which look the same in every group.
+func with(r *rest.Request, opts runtime.Object) *rest.Request {
+	return r.SpecificallyVersionedParams(opts, metav1.ParameterCodec, metav1.SchemeGroupVersion)
+}
+
+// decode parses JSON once, where the dynamic client does so several times.
+func (c restClient) decode(result rest.Result) (runtime.Object, error) {
+	if err := result.Error(); err != nil {
+		return nil, err
+	}
+	var contentType string
+	data, _ := result.ContentType(&contentType).Raw()
+	if c.typed && contentType == runtime.ContentTypeProtobuf {
+		return result.Get()
+	}
+	u := &unstructured.Unstructured{}
+	return u, utiljson.Unmarshal(data, &u.Object)
+}
+
+func (c restClient) object(ctx context.Context, r *rest.Request) (apply.Object, error) {
+	decoded, err := c.decode(r.Do(ctx))
+	if err != nil {
+		return nil, err
+	}
+	obj, ok := decoded.(apply.Object)
+	if !ok {
+		return nil, fmt.Errorf("the server answered with a %T", decoded)
+	}
+	return obj, nil
+}
+
+func (c restClient) Get(ctx context.Context, name string) (apply.Object, error) {
+	return c.object(ctx, c.on(c.rest.Get()).Name(name))
+}
+
+func (c restClient) Create(ctx context.Context, data []byte, opts metav1.CreateOptions) (apply.Object, error) {
+	return c.object(ctx, with(c.on(c.rest.Post()), &opts).SetHeader("Content-Type", runtime.ContentTypeJSON).Body(data))
+}
+
+func (c restClient) Update(ctx context.Context, name string, data []byte, opts metav1.UpdateOptions) (apply.Object, error) {
+	return c.object(ctx, with(c.on(c.rest.Put()), &opts).Name(name).SetHeader("Content-Type", runtime.ContentTypeJSON).Body(data))
+}
+
+func (c restClient) Patch(ctx context.Context, name string, pt types.PatchType, data []byte, opts metav1.PatchOptions) (apply.Object, error) {
+	return c.object(ctx, with(c.on(c.rest.Patch(pt)), &opts).Name(name).Body(data))
+}
+
+func (c restClient) Delete(ctx context.Context, name string, opts metav1.DeleteOptions) error {
+	opts.APIVersion, opts.Kind = "v1", "DeleteOptions"
+	data, err := utiljson.Marshal(opts)
+	if err != nil {
+		return err
+	}
+	return c.on(c.rest.Delete()).Name(name).SetHeader("Content-Type", runtime.ContentTypeJSON).Body(data).Do(ctx).Error()
+}
+
+func (c restClient) List(ctx context.Context, selector string) (runtime.Object, error) {
+	r := c.on(c.rest.Get()).Param("labelSelector", selector)
+	if c.form == Metadata {
+		r.SetHeader("Accept", acceptMetadata)
+	}
+	result := r.Do(ctx)
+	var contentType string
+	if result.ContentType(&contentType); c.form == Metadata && result.Error() == nil && strings.HasPrefix(contentType, runtime.ContentTypeProtobuf) {
+		list := &metav1.PartialObjectMetadataList{}
+		return list, result.Into(list)
+	}
+	decoded, err := c.decode(result)
+	u, ok := decoded.(*unstructured.Unstructured)
+	if !ok || err != nil {
+		return decoded, err
+	}
+	list := &unstructured.UnstructuredList{}
+	list.SetUnstructuredContent(u.Object)
+	for i := range list.Items { // the items of a built-in kind's list come without
+		list.Items[i].SetGroupVersionKind(c.GroupVersionKind)
+	}
+	return list, nil
+}
+
+func (c restClient) Watch(ctx context.Context, opts metav1.ListOptions) (watch.Interface, error) {
+	if !c.typed {
+		return c.dynamic.Resource(c.GroupVersion().WithResource(c.Plural)).Namespace(c.Namespace).Watch(ctx, opts)
+	}
+	opts.Watch = true
+	return with(c.on(c.rest.Get()), &opts).Watch(ctx)
+}

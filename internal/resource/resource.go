@@ -1,0 +1,101 @@
+// Package resource reaches any kind on an API server through one REST client,
+// in the cheapest encoding that the server and the caller allow.
+package resource
+
+import (
+	"context"
+	"net/netip"
+
+	"github.com/go-logr/logr"
+	"k8s.io/apimachinery/pkg/api/meta"
+	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/client-go/dynamic"
+	"k8s.io/client-go/kubernetes/scheme"
+	"k8s.io/client-go/rest"
+
+	"github.com/kubekeep/kubekeep/internal/apply"
+)
+
+// Place is one kind in one namespace, or in none or all if Namespace is empty.
+type Place struct {
+	schema.GroupVersionKind
+	Plural    string
+	Namespace string
+}
+
+// Form is the least that a caller needs of the objects that it reads. A client
+// may give more.
+type Form int
+
+const (
+	// Unstructured has every field, also those that client-go does not know.
+	Unstructured Form = iota
+	// Typed may be the kind's Go type.
+	Typed
+	// Metadata is Typed, but List may give only *metav1.PartialObjectMetadata.
+	Metadata
+)
+
+// Client reaches one Place.
+type Client interface {
+	apply.Client
+	List(ctx context.Context, selector string) (runtime.Object, error)
+}
+
+// API is a cluster's kinds and their clients.
+type API interface {
+	// Resolve says how gvk is served, in any version if it names none. With fresh
+	// it asks the server again. An unknown kind satisfies meta.IsNoMatchError.
+	Resolve(ctx context.Context, gvk schema.GroupVersionKind, fresh bool) (meta.RESTMapping, error)
+	Client(at Place, form Form) Client
+}
+
+type restAPI struct {
+	rest *rest.RESTClient
+	// dynamic shares its connections, and decodes the watches of custom kinds.
+	dynamic dynamic.Interface
+	*discoverer
+}
+
+// Connect returns the API behind config.
+func Connect(config *rest.Config) (API, error) {
+	own := *config
+	own.ContentConfig = rest.ContentConfig{ContentType: runtime.ContentTypeJSON, NegotiatedSerializer: scheme.Codecs.WithoutConversion()}
+	own.APIPath = ""
+	if own.QPS == 0 && own.RateLimiter == nil {
+		own.QPS = -1
+	}
+	if own.UserAgent == "" {
+		own.UserAgent = rest.DefaultKubernetesUserAgent()
+	}
+	if own.WarningHandler == nil && own.WarningHandlerWithContext == nil {
+		own.WarningHandlerWithContext = warningLogger{}
+	}
+	// On a local network, gzip takes longer than the bytes that it saves.
+	if server, _, err := rest.DefaultServerUrlFor(&own); err == nil {
+		ip, _ := netip.ParseAddr(server.Hostname())
+		own.DisableCompression = own.DisableCompression || ip.IsLoopback() || ip.IsPrivate()
+	}
+	client, err := rest.UnversionedRESTClientFor(&own)
+	if err != nil {
+		return nil, err
+	}
+	own.RateLimiter = client.GetRateLimiter()
+	watcher, err := dynamic.NewForConfigAndClient(&own, client.Client)
+	return restAPI{client, watcher, newDiscoverer(client)}, err
+}
+
+// warningLogger sends the server's warnings to the context's logger, not klog's.
+type warningLogger struct{}
+
+func (warningLogger) HandleWarningHeaderWithContext(ctx context.Context, _ int, _, text string) {
+	logr.FromContextOrDiscard(ctx).Info("warning from the API server", "warning", text)
+}
+
+func versionPath(gv schema.GroupVersion) []string {
+	if gv.Group == "" {
+		return []string{"api", gv.Version}
+	}
+	return []string{"apis", gv.Group, gv.Version}
+}
