@@ -73,7 +73,7 @@ func (s *session) benchManifest(file corpus.File) {
 		must(bundle.Delete(ctx, cluster, id, bundle.AllowDataLoss(), bundle.WaitGone()))
 		for _, obj := range objects {
 			for err := error(nil); err == nil; { // until it is not found
-				err = peer.Delete(ctx, obj)
+				err = peer.Delete(ctx, obj, client.PropagationPolicy("Background"))
 				check(client.IgnoreNotFound(err))
 			}
 		}
