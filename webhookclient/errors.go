@@ -8,6 +8,8 @@ import (
 	"net"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
+
+	"github.com/kubekeep/kubekeep/internal/bounded"
 )
 
 // ErrCallingWebhook means that a webhook gave no valid answer, so that a failure
@@ -37,7 +39,7 @@ var (
 	// ErrClosed means that the manager was closed.
 	ErrClosed = errors.New("the client manager is closed")
 	// ErrResponseTooLarge means that a reply passed the limit of [WithMaxResponseBytes].
-	ErrResponseTooLarge = errors.New("the reply is too large")
+	ErrResponseTooLarge = bounded.ErrTooLarge
 )
 
 // Outcome classes a call for metrics.

@@ -14,6 +14,8 @@ import (
 
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/client-go/rest"
+
+	"github.com/kubekeep/kubekeep/internal/bounded"
 )
 
 // hook is one cached webhook: a URL on a pool.
@@ -84,19 +86,11 @@ func (h *hook) exchange(request *http.Request) (*http.Response, []byte, error) {
 	if response.StatusCode/100 == 3 {
 		return nil, nil, classed{fmt.Errorf("the webhook answered %s, and redirects are refused", response.Status), OutcomeStatus}
 	}
-	limit := p.settings.maxResponse
-	var reply bytes.Buffer
-	if response.ContentLength <= limit {
-		reply.Grow(int(min(max(response.ContentLength, 0), 1<<20)) + bytes.MinRead)
-		_, err = reply.ReadFrom(http.MaxBytesReader(nil, response.Body, limit))
-	}
-	if _, over := errors.AsType[*http.MaxBytesError](err); over || response.ContentLength > limit {
-		return nil, nil, fmt.Errorf("%w: the limit is %d bytes", ErrResponseTooLarge, limit)
-	}
+	reply, err := bounded.ReadAll(response.Body, response.ContentLength, p.settings.maxResponse)
 	if err != nil {
 		return nil, nil, fmt.Errorf("read the reply: %w", withDeadline(request, err))
 	}
-	return response, reply.Bytes(), nil
+	return response, reply, nil
 }
 
 // withDeadline adds the reason that net/http leaves out of some cancellations.

@@ -5,6 +5,7 @@ import (
 	"testing"
 
 	"github.com/stretchr/testify/require"
+	registrationv1 "k8s.io/api/admissionregistration/v1"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
@@ -85,4 +86,12 @@ func (b Backend) Mouse(t testing.TB, version, name string) *unstructured.Unstruc
 // Mice returns the client of [Backend.Mouse].
 func (b Backend) Mice() ensure.Client[*unstructured.Unstructured] {
 	return ensure.Dynamic(b.Dynamic.Resource(schema.GroupVersionResource{Group: b.Namespace + ".example.com", Version: "v1", Resource: "mice"}).Namespace(b.Namespace))
+}
+
+// Rules returns the admission rule for creating these resources.
+func Rules(group string, resources ...string) []registrationv1.RuleWithOperations {
+	return []registrationv1.RuleWithOperations{{
+		Operations: []registrationv1.OperationType{registrationv1.Create},
+		Rule:       registrationv1.Rule{APIGroups: []string{group}, APIVersions: []string{"*"}, Resources: resources},
+	}}
 }

@@ -26,7 +26,7 @@ func run(t *testing.T, command *exec.Cmd) string {
 
 // Each example's own test pins its in-memory output.
 func TestExamplesPrintTheSameOnARealServer(t *testing.T) {
-	for _, name := range []string{"quickstart", "configmaps", "ingressclass", "poststart"} {
+	for _, name := range []string{"quickstart", "configmaps", "ingressclass", "poststart", "admission"} {
 		t.Run(name, func(t *testing.T) {
 			binary := buildExample(t, name)
 			inMemory := run(t, exec.CommandContext(t.Context(), binary))

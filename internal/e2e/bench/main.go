@@ -8,13 +8,17 @@ import (
 	"flag"
 	"fmt"
 	"os"
+	"os/signal"
 	"regexp"
 	"runtime/pprof"
+	"syscall"
 	"time"
 
+	"github.com/go-logr/logr"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/client-go/kubernetes"
+	ctrllog "sigs.k8s.io/controller-runtime/pkg/log"
 
 	"github.com/kubekeep/kubekeep/internal/e2e/controlplane"
 )
@@ -34,7 +38,8 @@ func main() {
 	profile := flag.String("cpuprofile", "", "write a CPU profile, labelled by contender, to this `file`")
 	flag.Parse()
 
-	ctx, cancel := context.WithCancel(context.Background())
+	ctx, cancel := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM, syscall.SIGPIPE)
+	ctrllog.SetLogger(logr.Discard())
 	s := &session{ctx: ctx, filter: regexp.MustCompile(*filter), budget: *budget}
 	defer s.stopPlane()
 	defer cancel()
@@ -42,7 +47,7 @@ func main() {
 		check(pprof.StartCPUProfile(must(os.Create(*profile))))
 		defer pprof.StopCPUProfile()
 	}
-	for _, suite := range []func(*session){benchEnsure, benchLifecycle, benchWebhookClient, benchBundles, benchManifests} {
+	for _, suite := range []func(*session){benchEnsure, benchLifecycle, benchWebhookClient, benchAdmission, benchBundles, benchManifests} {
 		suite(s)
 	}
 	printTable(s.rows)

@@ -45,6 +45,7 @@ func (t timing) String() string {
 
 // sample runs c n times and returns the time that they took.
 func (c contender) sample(ctx context.Context, n int) (took time.Duration) {
+	check(ctx.Err())
 	if c.before != nil {
 		c.before()
 		runtime.GC()

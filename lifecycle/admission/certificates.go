@@ -1,0 +1,210 @@
+package admission
+
+import (
+	"bytes"
+	"cmp"
+	"context"
+	"crypto/tls"
+	"errors"
+	"fmt"
+	"maps"
+	"net"
+	"slices"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/util/validation"
+	"k8s.io/client-go/kubernetes"
+	typedcorev1 "k8s.io/client-go/kubernetes/typed/core/v1"
+	"k8s.io/client-go/util/retry"
+
+	"github.com/kubekeep/kubekeep/ensure"
+	"github.com/kubekeep/kubekeep/lifecycle"
+	"github.com/kubekeep/kubekeep/lifecycle/keeper"
+)
+
+const (
+	// fieldManager writes everything that this package stores.
+	fieldManager = "kubekeep-admission"
+	formatLabel  = "admission.kubekeep/tls-format"
+	format       = "v1"
+)
+
+// CertificateConfig describes [Certificates].
+type CertificateConfig struct {
+	Client kubernetes.Interface
+	// Namespace and Secret name the Secret. One that this package did not make
+	// gives ensure.ErrNotOwned.
+	Namespace, Secret string
+	// Hosts are the DNS names and IP addresses that callers use, such as
+	// name.namespace.svc for a Service.
+	Hosts []string
+	// Lifetime is that of each CA and its certificate, which are renewed when
+	// two thirds of it are gone. Zero means a year.
+	Lifetime time.Duration
+	// Overlap is how long a new CA is trusted before it is used, and the old one
+	// after. Zero means ten minutes. It must be under a sixth of Lifetime.
+	Overlap time.Duration
+}
+
+func (c CertificateConfig) validate() error {
+	switch {
+	case c.Client == nil:
+		return errors.New("CertificateConfig.Client is nil")
+	case len(c.Hosts) == 0:
+		return errors.New("CertificateConfig.Hosts is empty")
+	case c.Overlap < 0 || c.Overlap >= c.Lifetime/6:
+		return errors.New("CertificateConfig.Overlap is not between zero and a sixth of Lifetime")
+	}
+	errs := []error{
+		invalid("CertificateConfig.Namespace", validation.IsDNS1123Label(c.Namespace)),
+		invalid("CertificateConfig.Secret", validation.IsDNS1123Subdomain(c.Secret)),
+	}
+	for _, host := range c.Hosts {
+		if net.ParseIP(host) == nil {
+			errs = append(errs, invalid(fmt.Sprintf("CertificateConfig.Hosts: %q", host), validation.IsDNS1123Subdomain(host)))
+		}
+	}
+	return errors.Join(errs...)
+}
+
+// Certificates keeps a CA and a serving certificate in a Secret that all
+// replicas share, and renews them without a failed call. It is a lifecycle.Worker.
+type Certificates struct {
+	worker
+	config  CertificateConfig
+	secrets typedcorev1.SecretInterface
+	current atomic.Pointer[material]
+	// changed tells the timer that the material has.
+	changed chan struct{}
+
+	mu       sync.Mutex // held for each read and write of the Secret
+	webhooks sync.Map   // the set of *Webhook that publish the bundle
+}
+
+// StartCertificates returns once there is a certificate to serve.
+func StartCertificates(ctx context.Context, config CertificateConfig) (*Certificates, error) {
+	config.Lifetime, config.Overlap = cmp.Or(config.Lifetime, 365*24*time.Hour), cmp.Or(config.Overlap, 10*time.Minute)
+	if err := config.validate(); err != nil {
+		return nil, fmt.Errorf("start certificates: %w", err)
+	}
+	config.Hosts = slices.Clone(config.Hosts)
+	c := &Certificates{config: config, secrets: config.Client.CoreV1().Secrets(config.Namespace), changed: make(chan struct{}, 1)}
+	var err error
+	if c.worker, err = startWorker(ctx, lifecycle.Plan{Name: "certificates " + config.Secret}, c.setUp); err != nil {
+		return nil, err
+	}
+	return c, nil
+}
+
+func (c *Certificates) setUp(ctx context.Context, catacomb *lifecycle.Catacomb) error {
+	refresh := func(ctx context.Context) error { return c.sync(ctx, false) }
+	if err := refresh(ctx); err != nil {
+		return err
+	}
+	k, err := keeper.Start(ctx, keeper.Config{Name: "secret", Watch: []keeper.Source{keeper.Object(c.secrets, c.config.Secret)}, Ensure: refresh})
+	if err == nil {
+		err = catacomb.Add(k)
+	}
+	if err != nil {
+		return err
+	}
+	return catacomb.Go("renewal", func(ctx context.Context) error {
+		for {
+			// A step that is overdue waits for a webhook configuration; look again soon.
+			select {
+			case <-ctx.Done():
+				return nil
+			case <-c.changed:
+			case <-time.After(max(time.Until(c.current.Load().dueAt()), c.config.Overlap/10)):
+				k.Poke()
+			}
+		}
+	})
+}
+
+// TLSConfig returns a server configuration that always has the current certificate.
+func (c *Certificates) TLSConfig() *tls.Config {
+	return &tls.Config{MinVersion: tls.VersionTLS12, GetCertificate: func(*tls.ClientHelloInfo) (*tls.Certificate, error) {
+		return &c.current.Load().parsed, nil
+	}}
+}
+
+// CABundle returns the CAs that callers must trust now: two during a rotation.
+func (c *Certificates) CABundle() []byte { return c.current.Load().bundle() }
+
+// Rotate begins to replace the CA now, unless that is already under way.
+func (c *Certificates) Rotate(ctx context.Context) error { return c.sync(ctx, true) }
+
+// sync reads the Secret, takes the step that is due, and serves the result.
+func (c *Certificates) sync(ctx context.Context, rotate bool) error {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	overtaken := func(err error) bool { return apierrors.IsConflict(err) || apierrors.IsAlreadyExists(err) }
+	if err := retry.OnError(retry.DefaultRetry, overtaken, func() error { return c.step(ctx, rotate) }); err != nil {
+		return fmt.Errorf("keep Secret %s/%s: %w", c.config.Namespace, c.config.Secret, err)
+	}
+	return nil
+}
+
+// step writes by Create and Update, not by apply: each step must build on
+// exactly the version that it read.
+func (c *Certificates) step(ctx context.Context, rotate bool) error {
+	secret, err := c.secrets.Get(ctx, c.config.Secret, metav1.GetOptions{})
+	absent := apierrors.IsNotFound(err)
+	switch {
+	case absent:
+		secret = &corev1.Secret{Type: corev1.SecretTypeTLS, ObjectMeta: metav1.ObjectMeta{Name: c.config.Secret, Labels: map[string]string{formatLabel: format}}}
+	case err != nil:
+		return err
+	case secret.Labels[formatLabel] != format:
+		return fmt.Errorf("%w: it lacks the label %s=%s", ensure.ErrNotOwned, formatLabel, format)
+	}
+	stored, err := parseMaterial(secret.Data)
+	if last := c.current.Load(); err != nil && last != nil { // deleted or damaged, but callers still trust what it held
+		stored = *last
+	} else if err != nil {
+		stored = material{}
+	}
+	next, err := rotation{CertificateConfig: c.config, now: time.Now(), forced: rotate, published: c.published(stored.bundle())}.next(stored)
+	if err != nil {
+		return err
+	}
+	if data := next.data(); absent {
+		secret.Data = data
+		_, err = c.secrets.Create(ctx, secret, metav1.CreateOptions{FieldManager: fieldManager})
+	} else if !maps.EqualFunc(data, secret.Data, bytes.Equal) {
+		secret.Data = data
+		_, err = c.secrets.Update(ctx, secret, metav1.UpdateOptions{FieldManager: fieldManager})
+	}
+	if err == nil {
+		c.adopt(next)
+	}
+	return err
+}
+
+func (c *Certificates) published(bundle []byte) bool {
+	all := true
+	for w := range c.webhooks.Range {
+		last := w.(*Webhook).published.Load()
+		all = all && last != nil && bytes.Equal(*last, bundle)
+	}
+	return all
+}
+
+func (c *Certificates) adopt(next material) {
+	if last := c.current.Swap(&next); last != nil && bytes.Equal(last.bundle(), next.bundle()) {
+		return
+	}
+	for w := range c.webhooks.Range {
+		w.(*Webhook).keeper.Poke()
+	}
+	select {
+	case c.changed <- struct{}{}:
+	default:
+	}
+}

@@ -1,0 +1,49 @@
+package admission
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"strings"
+	"time"
+
+	admissionv1 "k8s.io/api/admission/v1"
+	coordinationv1 "k8s.io/api/coordination/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/kubekeep/kubekeep/internal/await"
+)
+
+// probeAnswer can reach the prober only by way of the API server.
+const probeAnswer = "the kubekeep probe has arrived"
+
+func answerProbe(context.Context, *admissionv1.AdmissionRequest) (*admissionv1.AdmissionResponse, error) {
+	return Deny(probeAnswer), nil
+}
+
+// Probe returns nil once the API server has called the webhook, which proves
+// that it has loaded the registration, reaches the server and trusts its
+// certificate. It makes dry-run requests until then, or until ctx ends. It needs
+// Config.Probe.
+//
+// Behind a Service any replica may answer, and none gets calls before its Pod is
+// ready. So hold back dependent work on it, not the Pod's own readiness.
+func (w *Webhook) Probe(ctx context.Context) error {
+	if !w.config.Probe {
+		return fmt.Errorf("probe webhook %q: Config.Probe is not set", w.config.Name)
+	}
+	lease := &coordinationv1.Lease{ObjectMeta: metav1.ObjectMeta{GenerateName: "probe-", Labels: w.config.probeLabels()}}
+	last := errors.New("the API server does not call it")
+	for delay := 10 * time.Millisecond; ; delay = min(2*delay, time.Second) {
+		_, err := w.roster.leases.Create(ctx, lease, metav1.CreateOptions{DryRun: []string{metav1.DryRunAll}})
+		if err != nil && strings.Contains(err.Error(), probeAnswer) {
+			return nil
+		}
+		if err != nil && ctx.Err() == nil {
+			last = err
+		}
+		if ended := await.Sleep(ctx, delay); ended != nil {
+			return fmt.Errorf("probe webhook %q: %w: %w", w.config.Name, last, ended)
+		}
+	}
+}
