@@ -55,7 +55,8 @@ func ControlledBy(parent Object) Option {
 func RecreateIfImmutable() Option { return func(o *apply.Options) { o.Recreate = true } }
 
 // AllowDataLoss lets [RecreateIfImmutable] delete a Namespace, a
-// CustomResourceDefinition, a PersistentVolume or a PersistentVolumeClaim.
+// CustomResourceDefinition, a PersistentVolume, a PersistentVolumeClaim, or a
+// StatefulSet whose claims are deleted with it.
 func AllowDataLoss() Option { return func(o *apply.Options) { o.AllowDataLoss = true } }
 
 // Retry makes up to backoff.Steps attempts while retriable accepts the error.

@@ -21,6 +21,7 @@ type Catacomb struct {
 	values       context.Context
 	lastLabelled atomic.Pointer[labelled]
 	ready, dead  chan struct{}
+	stopping     atomic.Pointer[step]
 	owner        atomic.Pointer[Catacomb]
 
 	mu sync.Mutex

@@ -208,6 +208,35 @@ func TestACancellationThatTheStopDidNotCauseIsAFailure(t *testing.T) {
 	require.ErrorIs(t, c.Wait(), context.Canceled)
 }
 
+// aggregate combines errors as k8s.io/apimachinery/pkg/util/errors does.
+type aggregate []error
+
+func (a aggregate) Error() string        { return errors.Join(a...).Error() }
+func (a aggregate) Errors() []error      { return a }
+func (a aggregate) Is(target error) bool { return errors.Is(errors.Join(a...), target) }
+
+func TestOnlyTheStopsOwnCancellationIsDropped(t *testing.T) {
+	c := invoke(t, func(ctx context.Context, c *lifecycle.Catacomb) error {
+		err := c.Go("on Work's context", func(context.Context) error { return untilDone(ctx) })
+		c.Kill()
+		return fmt.Errorf("closing: %w", aggregate{errBoom, untilDone(ctx), err})
+	})
+	require.EqualError(t, c.Wait(), "test: boom")
+}
+
+func TestANestedStragglerIsNamed(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		release := make(chan struct{})
+		defer close(release)
+		outer := invoke(t, idle)
+		inner, err := lifecycle.Invoke(t.Context(), lifecycle.Plan{Name: "inner", Work: idle, StopTimeout: time.Hour})
+		require.NoError(t, errors.Join(err, outer.Add(inner),
+			inner.Go("stuck", func(context.Context) error { <-release; return nil }), inner.Defer(func() error { return errBoom })))
+		require.ErrorIs(t, stop(outer), errBoom)
+		require.ErrorContains(t, outer.Wait(), "inner: did not stop within the timeout of 1m0s, waiting for stuck")
+	})
+}
+
 func TestAParentDeadlineIsACleanStop(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		ctx, cancel := context.WithTimeout(t.Context(), time.Second)

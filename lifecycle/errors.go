@@ -56,44 +56,42 @@ func withoutStop(ctx context.Context, err error) error {
 	if err == nil || ctx.Err() == nil {
 		return err
 	}
-	ended, cause := ctx.Err(), context.Cause(ctx)
-	return without(err, func(part error) bool {
-		//nolint:errorlint // without unwraps; errors.Is would drop a real error joined to one of these
-		if part == ended || part == context.Canceled || part == ErrDying || same(part, cause) {
-			return true
-		}
-		matcher, ok := part.(interface{ Is(error) bool }) // as net's "operation was canceled"
-		return ok && matcher.Is(ended)
-	})
+	rest, _ := without(err, ctx.Err(), context.Cause(ctx))
+	return rest
 }
 
-// same is ==, for errors whose type may not allow it.
-func same(a, b error) bool {
-	return a == nil && b == nil || reflect.ValueOf(a).Comparable() && a == b //nolint:errorlint // identity is the point
-}
-
-// without returns err less the parts that drop accepts, or nil if no other is left.
-func without(err error, drop func(error) bool) error {
-	if err == nil || drop(err) {
-		return nil
+// without looks at each part of err on its own: errors.Is would also drop a
+// real error that is joined to a cancellation.
+func without(err, ended, cause error) (rest error, changed bool) { //nolint:revive,staticcheck // the error is the value here
+	if err == nil {
+		return nil, false
+	}
+	if reflect.ValueOf(err).Comparable() && err == cause { //nolint:errorlint // identity is the point
+		return nil, true
 	}
 	var parts []error
 	switch wrapper := err.(type) { //nolint:errorlint // this is the unwrapping
 	case *PanicError:
+		return err, false
 	case interface{ Unwrap() []error }:
 		parts = wrapper.Unwrap()
+	case interface{ Errors() []error }: // Kubernetes' aggregates
+		parts = wrapper.Errors()
 	case interface{ Unwrap() error }:
 		parts = []error{wrapper.Unwrap()}
+	default:
+		if errors.Is(err, ended) || errors.Is(err, context.Canceled) || errors.Is(err, ErrDying) {
+			return nil, true
+		}
 	}
-	var left []error
-	changed := false
-	for _, part := range parts {
-		rest := without(part, drop)
-		changed = changed || part != nil && (rest == nil || reflect.ValueOf(part).Comparable() && !same(part, rest))
-		left = append(left, rest)
+	left := make([]error, len(parts))
+	for i, part := range parts {
+		var dropped bool
+		left[i], dropped = without(part, ended, cause)
+		changed = changed || dropped
 	}
 	if changed {
-		return errors.Join(left...)
+		return errors.Join(left...), true
 	}
-	return err
+	return err, false
 }

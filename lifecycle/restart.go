@@ -28,7 +28,7 @@ type RestartPlan struct {
 
 // Restart returns a worker that runs plan.Start's worker again each time it
 // fails. It ends when a run ends cleanly or fatally, or when it is killed; ctx
-// gives values only.
+// gives values only. It is ready once Start has first succeeded.
 func Restart(ctx context.Context, plan RestartPlan) (*Catacomb, error) {
 	plan.MinDelay = cmp.Or(plan.MinDelay, min(100*time.Millisecond, cmp.Or(plan.MaxDelay, unbounded)))
 	plan.MaxDelay = cmp.Or(plan.MaxDelay, max(30*time.Second, plan.MinDelay))
@@ -65,6 +65,7 @@ func (p RestartPlan) loop(ctx context.Context, c *Catacomb) error {
 		w, err := p.Start(ctx)
 		if err == nil && !isNil(w) {
 			note(func(h *history) { h.current = w })
+			c.Ready()
 		}
 		return w, err
 	})

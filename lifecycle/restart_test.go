@@ -69,7 +69,7 @@ func TestRestartIsReportedAndStopsCleanly(t *testing.T) {
 		<-time.After(time.Second)
 		encoded, err := json.Marshal(c.Report())
 		require.NoError(t, err)
-		require.JSONEq(t, `{"name": "test", "state": "ready", "children": [{"name": "flaky", "state": "running", "restarts": 1,
+		require.JSONEq(t, `{"name": "test", "state": "ready", "children": [{"name": "flaky", "state": "ready", "restarts": 1,
 			"lastError": "boom", "children": [{"name": "run", "state": "running"}]}]}`, string(encoded))
 		require.NoError(t, stop(c))
 		require.Equal(t, lifecycle.Stopped, c.Report().State)

@@ -72,11 +72,8 @@ func (c *Catacomb) run(s *step) {
 }
 
 func (c *Catacomb) finish(s *step, err error) {
-	if s.ctx != nil {
-		err = withoutStop(s.ctx, err)
-	}
-	if c.ctx.Err() != nil { // it may have been refused a child of its own
-		err = without(err, func(part error) bool { return part == ErrDying }) //nolint:errorlint // without unwraps
+	if s.ctx != nil { // a child may also have ended on Work's context
+		err = withoutStop(c.ctx, withoutStop(s.ctx, err))
 	}
 	switch {
 	case s.late:

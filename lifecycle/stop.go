@@ -57,11 +57,27 @@ func kill(w Worker, result chan<- error) {
 
 func (c stopper) abandon(s *step) error {
 	c.mu.Lock()
-	defer c.mu.Unlock()
 	if s.awaited = nil; s.finished {
 		<-c.finished
 	}
-	return fmt.Errorf("%w of %v", ErrStopTimeout, c.stopTimeout)
+	c.mu.Unlock()
+	err := fmt.Errorf("%w of %v", ErrStopTimeout, c.stopTimeout)
+	if nested := catacombOf(s.worker); nested != nil { // its own deadline began later, and will come too late
+		err = errors.Join(fmt.Errorf("%w, waiting for %s", err, nested.awaiting()), nested.Err())
+	}
+	return err
+}
+
+// awaiting names the step that a dying catacomb is at.
+func (c *Catacomb) awaiting() string {
+	s := c.stopping.Load()
+	if s == nil {
+		return "nothing"
+	}
+	if nested := catacombOf(s.worker); nested != nil {
+		return s.name + ": " + nested.awaiting()
+	}
+	return s.name
 }
 
 // stopLate stops what arrived after the catacomb began to die.
@@ -86,10 +102,12 @@ func (c *Catacomb) stopLate(s *step) error {
 func (c *Catacomb) unwind(work *step) {
 	stopper := c.newStopper()
 	defer stopper.timer.Stop()
-	if work != nil {
+	defer c.stopping.Store(nil)
+	if c.stopping.Store(work); work != nil {
 		c.record(work.name, stopper.stop(work))
 	}
 	for s := c.nextToStop(nil); s != nil; s = c.nextToStop(s) {
+		c.stopping.Store(s)
 		c.record(s.name, stopper.stop(s))
 	}
 }

@@ -91,6 +91,15 @@ func TestAPatchCannotInflateTheObjectWithoutBound(t *testing.T) {
 	require.ErrorIs(t, err, webhookclient.ErrResponseTooLarge)
 }
 
+func TestAPatchThatDoesNotFitIsAnError(t *testing.T) {
+	for _, operation := range []string{`{"op":"replace","path":""}`, `{"op":"remove","path":"/none"}`} {
+		response, err := answer(t, hooktest.Reply(allowed+patch("["+operation+"]")+`,"patchType":"JSONPatch"`))
+		require.NoError(t, err)
+		_, err = response.PatchedObject()
+		require.ErrorContains(t, err, "apply the patch")
+	}
+}
+
 func TestTheRequestIsSentWholeAndNotModified(t *testing.T) {
 	sent := make(chan *admissionv1.AdmissionRequest, 1)
 	_, c := serve(t, func(w http.ResponseWriter, r *http.Request) {

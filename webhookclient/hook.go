@@ -82,9 +82,9 @@ func (h *hook) exchange(request *http.Request) (*http.Response, []byte, error) {
 	if err != nil {
 		return nil, nil, withDeadline(request, err)
 	}
-	defer func() { _ = response.Body.Close() }() // a reply that was read whole is good
-	if response.StatusCode/100 == 3 {
-		return nil, nil, classed{fmt.Errorf("the webhook answered %s, and redirects are refused", response.Status), OutcomeStatus}
+	defer func() { _ = response.Body.Close() }()                   // a reply that was read whole is good
+	if response.StatusCode/100 == 3 || response.StatusCode < 200 { // after an upgrade, no deadline would hold
+		return nil, nil, classed{fmt.Errorf("the webhook answered %s, and redirects and upgrades are refused", response.Status), OutcomeStatus}
 	}
 	reply, err := bounded.ReadAll(response.Body, response.ContentLength, p.settings.maxResponse)
 	if err != nil {

@@ -36,6 +36,8 @@ type ClientManager struct {
 	hooks  *simplelru.LRU[uint64, *hook]
 	pools  map[destination]*pool
 	closed bool
+	// invalidations tells a build that the credentials it fetched may be stale.
+	invalidations int
 	// evicted holds hooks that have left the cache, until the lock is released.
 	evicted []*hook
 }
@@ -131,12 +133,13 @@ func (m *ClientManager) build(key uint64, config ClientConfig) (*hook, error) {
 	}
 	m.mu.Lock()
 	defer m.unlock()
-	if !m.closed && m.pools[to] == nil {
+	for !m.closed && m.pools[to] == nil {
+		asked := m.invalidations
 		fresh, err := m.connectUnlocked(to)
 		if err != nil {
 			return nil, err
 		}
-		if !m.closed && m.pools[to] == nil {
+		if !m.closed && m.pools[to] == nil && asked == m.invalidations {
 			m.pools[to] = fresh
 		}
 	}
@@ -191,6 +194,7 @@ func (m *ClientManager) Invalidate(config ClientConfig) {
 	}
 	m.mu.Lock()
 	defer m.unlock()
+	m.invalidations++
 	for _, key := range m.hooks.Keys() {
 		if h, _ := m.hooks.Peek(key); h.pool.destination == to {
 			m.hooks.Remove(key)
@@ -199,7 +203,7 @@ func (m *ClientManager) Invalidate(config ClientConfig) {
 }
 
 // Close drops every client and closes the idle connections. Calls under way
-// finish; new ones get [ErrClosed].
+// finish. HookClient and Admit then give [ErrClosed].
 func (m *ClientManager) Close() {
 	m.mu.Lock()
 	defer m.unlock()

@@ -190,6 +190,22 @@ func TestDroppingAClientClosesIdleSocketsAndLetsCallsFinish(t *testing.T) {
 	}
 }
 
+func TestAnInvalidateDuringABuildIsNotLost(t *testing.T) {
+	_, c := serve(t, func(w http.ResponseWriter, r *http.Request) {
+		assert.Equal(t, "Bearer 2", r.Header.Get("Authorization"))
+		hooktest.Allow(w, r)
+	})
+	var m *webhookclient.ClientManager
+	token := 0
+	m = newManager(t, webhookclient.WithAuthenticationInfoResolver(webhookclient.AuthenticationInfoResolverFunc(func(string) (*rest.Config, error) {
+		if token++; token == 1 {
+			m.Invalidate(c)
+		}
+		return &rest.Config{BearerToken: fmt.Sprint(token)}, nil
+	})))
+	require.NoError(t, admit(t, m, c))
+}
+
 func TestTenThousandConfigsStayFlat(t *testing.T) {
 	s, _ := serve(t, hooktest.Allow)
 	m := newManager(t, webhookclient.WithServiceResolver(s), credentials(&rest.Config{TLSClientConfig: rest.TLSClientConfig{ServerName: hooktest.ServiceHost}}))

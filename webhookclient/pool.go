@@ -58,7 +58,11 @@ func newPool(to destination, s *settings) (*pool, error) {
 	p := &pool{destination: to, settings: s, timeout: cmp.Or(config.Timeout, defaultTimeout), userAgent: config.UserAgent}
 	dial := (&net.Dialer{Timeout: p.timeout}).DialContext
 	if wiring.DialHolder != nil {
-		dial = wiring.DialHolder.Dial
+		dial = func(ctx context.Context, network, address string) (net.Conn, error) {
+			ctx, cancel := context.WithTimeout(ctx, p.timeout) // net/http lets a dial outlive its request
+			defer cancel()
+			return wiring.DialHolder.Dial(ctx, network, address)
+		}
 	}
 	p.sockets = &http.Transport{
 		DialContext: p.vetted(dial), TLSClientConfig: tlsConfig, Proxy: config.Proxy,

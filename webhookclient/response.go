@@ -95,6 +95,11 @@ func (r *Response) PatchedObject() ([]byte, error) {
 }
 
 func (r *Response) applyPatch() (object []byte, err error) {
+	defer func() { // the patch library panics on some patches, and this one is a stranger's
+		if cause := recover(); cause != nil {
+			object, err = nil, fmt.Errorf("it cannot be applied: %v", cause)
+		}
+	}()
 	switch {
 	case len(r.patch) > maxPatchOperations:
 		return nil, fmt.Errorf("it has more than %d operations", maxPatchOperations)

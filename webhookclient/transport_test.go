@@ -114,7 +114,7 @@ func TestAServiceIsVerifiedByItsName(t *testing.T) {
 func TestNoRedirectAndNoRetry(t *testing.T) {
 	bothWays(t, func(t *testing.T, call caller) {
 		elsewhere, _ := serve(t, hooktest.Allow)
-		for _, code := range []int{http.StatusTemporaryRedirect, http.StatusFound, http.StatusTooManyRequests, http.StatusServiceUnavailable} {
+		for _, code := range []int{http.StatusSwitchingProtocols, http.StatusTemporaryRedirect, http.StatusFound, http.StatusTooManyRequests, http.StatusServiceUnavailable} {
 			var calls atomic.Int32
 			_, c := serve(t, func(w http.ResponseWriter, _ *http.Request) {
 				calls.Add(1)

@@ -11,7 +11,6 @@ import (
 
 	"github.com/kubekeep/kubekeep/internal/apply"
 	"github.com/kubekeep/kubekeep/internal/await"
-	"github.com/kubekeep/kubekeep/internal/kinds"
 	"github.com/kubekeep/kubekeep/internal/resource"
 )
 
@@ -71,7 +70,7 @@ func (op *operation) keep(m *member, reason string) {
 
 func (op *operation) spareData(members []*member) {
 	for _, m := range members {
-		if m.Action == Skipped && !op.allowDataLoss && kinds.HoldsData(m.GVK.GroupKind()) {
+		if m.Action == Skipped && !op.allowDataLoss && apply.HoldsData(m.GVK, m.live) {
 			op.keep(m, "deleting it would lose data")
 		}
 	}

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"maps"
+	"sync"
 
 	"k8s.io/apimachinery/pkg/runtime/schema"
 
@@ -88,7 +89,14 @@ func (in *install) check(ctx context.Context) error {
 	if err := in.read(ctx); err != nil {
 		return err
 	}
-	in.each(in.members, func(m *member) { m.fail(m.job.Preflight(ctx, m.live)) })
+	var tried sync.Map
+	in.each(in.members, func(m *member) {
+		// A CRD in the bundle may be about to add the very fields that the server lacks.
+		m.fail(m.job.Preflight(ctx, m.live, func(outline string) bool {
+			_, twin := tried.LoadOrStore(outline, nil)
+			return !twin && in.definers[m.GVK] == nil
+		}))
+	})
 	return failures(in.members)
 }
 

@@ -10,13 +10,16 @@ import (
 
 	"github.com/kubekeep/kubekeep/internal/apply"
 	"github.com/kubekeep/kubekeep/internal/batch"
+	"github.com/kubekeep/kubekeep/internal/kinds"
 	"github.com/kubekeep/kubekeep/internal/resource"
 )
 
 // listing is the objects in one place that carry the member label.
 type listing struct {
-	place   resource.Place
-	form    resource.Form
+	place resource.Place
+	form  resource.Form
+	// only, if set, names all that is wanted of the place, members or not.
+	only    []string
 	objects []apply.Object
 	err     error
 }
@@ -65,8 +68,24 @@ func (op *operation) list(ctx context.Context, listings []*listing) {
 func (op *operation) fetch(ctx context.Context, listings []*listing) {
 	batch.Each(len(listings), op.concurrency, func(i int) {
 		l := listings[i]
-		l.objects, l.err = listItems(ctx, op.cluster.api.Client(l.place, l.form), op.selector)
+		if client := op.cluster.api.Client(l.place, l.form); l.only != nil {
+			l.objects, l.err = getItems(ctx, client, l.only)
+		} else {
+			l.objects, l.err = listItems(ctx, client, op.selector)
+		}
 	})
+}
+
+func getItems(ctx context.Context, client resource.Client, names []string) (found []apply.Object, err error) {
+	for _, name := range names {
+		obj, err := client.Get(ctx, name)
+		if err == nil {
+			found = append(found, obj)
+		} else if !apierrors.IsNotFound(err) || apply.IsUnserved(err) {
+			return nil, err
+		}
+	}
+	return found, nil
 }
 
 func listItems(ctx context.Context, client resource.Client, selector string) ([]apply.Object, error) {
@@ -85,7 +104,7 @@ func (l *listing) failure() error {
 	if l.place.Namespace != "" {
 		where += " in " + l.place.Namespace
 	}
-	return fmt.Errorf("list %s: %w", where, l.err)
+	return fmt.Errorf("read %s: %w", where, l.err)
 }
 
 // survey returns the members in the given places. It follows a kind whose
@@ -93,7 +112,11 @@ func (l *listing) failure() error {
 func (op *operation) survey(ctx context.Context, where places, form resource.Form) (found []*member, err error) {
 	var listings, moved []*listing
 	for _, at := range where.sorted() {
-		listings = append(listings, &listing{place: at, form: form})
+		l := &listing{place: at, form: form}
+		if at.GroupKind() == kinds.StatefulSet { // its spec says whether its claims go with it
+			l.form = min(form, resource.Typed)
+		}
+		listings = append(listings, l)
 	}
 	op.list(ctx, listings)
 	for _, l := range listings {

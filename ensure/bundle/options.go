@@ -50,7 +50,8 @@ func Prune() Option { return func(o *options) { o.prune = true } }
 func Adopt() Option { return func(o *options) { o.adopt = true } }
 
 // AllowDataLoss lets a prune, a delete or a recreate remove a Namespace, a
-// CustomResourceDefinition, a PersistentVolume or a PersistentVolumeClaim.
+// CustomResourceDefinition, a PersistentVolume, a PersistentVolumeClaim, or a
+// StatefulSet whose claims are deleted with it.
 func AllowDataLoss() Option { return func(o *options) { o.allowDataLoss = true } }
 
 // WaitReady waits, after the last write, until every object is ready in the

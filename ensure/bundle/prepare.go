@@ -55,7 +55,7 @@ func (in *install) guard(live apply.Object) (pin bool, err error) {
 	case set == in.applySet:
 		return false, nil
 	case labelled:
-		return false, fmt.Errorf("%w: it is a member of another bundle, %s", ensure.ErrNotOwned, set)
+		return false, fmt.Errorf("%w: it is a member of another bundle, by its label %s=%s", ensure.ErrNotOwned, memberLabel, set)
 	case in.adopt || apply.WrittenBy(live, in.manager): // a member whose label was removed
 		return true, nil
 	}

@@ -52,20 +52,19 @@ func (in *install) findStale(ctx context.Context) ([]*member, error) {
 	isWanted := func(at resource.Place, obj apply.Object) bool {
 		return wanted.Has(identity{at.GroupKind(), at.Namespace, obj.GetName()}) || uids.Has(obj.GetUID())
 	}
-	unlisted := places{}
-	var stale []*member
-	for _, at := range in.parent.places.sorted() {
-		if l := in.listed[scopeOf(at)]; l != nil {
-			stale = in.appendMembers(stale, l.place, slices.DeleteFunc(l.objects, func(obj apply.Object) bool { return isWanted(l.place, obj) }))
-		} else if _, wasThere := in.recorded[scopeOf(at)]; wasThere {
-			unlisted[scopeOf(at)] = at
+	// The first listing may be minutes old, so it only tells where to look again.
+	suspect := places{}
+	for s, at := range in.parent.places {
+		_, wasThere := in.recorded[s]
+		if l := in.listed[s]; l == nil && wasThere || l != nil && slices.ContainsFunc(l.objects, func(obj apply.Object) bool { return !isWanted(at, obj) && apply.WrittenBy(obj, in.manager) }) {
+			suspect[s] = at
 		}
 	}
-	more, err := in.survey(ctx, unlisted, resource.Metadata)
+	members, err := in.survey(ctx, suspect, resource.Metadata)
 	if err != nil {
 		return nil, err
 	}
-	return append(stale, slices.DeleteFunc(more, func(m *member) bool { return isWanted(m.place, m.live) })...), nil
+	return slices.DeleteFunc(members, func(m *member) bool { return isWanted(m.place, m.live) }), nil
 }
 
 // shrink drops the places that are not in keep and hold no member. If keep is

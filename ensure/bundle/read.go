@@ -27,11 +27,21 @@ func (in *install) read(ctx context.Context) error {
 	}
 	listings := make([]*listing, 0, len(in.groups))
 	for at, group := range in.groups {
-		listings = append(listings, &listing{place: at, form: in.formFor(group)})
+		l := &listing{place: at, form: in.formFor(group)}
+		// A LIST makes the server go through the whole namespace, other bundles and all.
+		if len(group) <= 2 && !in.prune && group[0].tier != definitions {
+			for _, m := range group {
+				l.only = append(l.only, m.Name)
+			}
+		}
+		listings = append(listings, l)
 	}
 	in.list(ctx, listings)
 	reading.Wait()
 
+	if in.dryRun {
+		in.readOlderVersions(ctx, listings)
+	}
 	errs := []error{parentErr}
 	var again []*listing
 	for _, l := range listings {
@@ -45,6 +55,16 @@ func (in *install) read(ctx context.Context) error {
 		errs = append(errs, in.see(ctx, l))
 	}
 	return batch.Join(errs...)
+}
+
+// readOlderVersions finds members that are moving to a version which a dry run
+// cannot have served.
+func (in *install) readOlderVersions(ctx context.Context, listings []*listing) {
+	for _, l := range listings {
+		if recorded, ok := in.parent.places[scopeOf(l.place)]; ok && apierrors.IsNotFound(l.err) && in.definers[l.place.GroupVersionKind] != nil {
+			l.objects, l.err = listItems(ctx, in.cluster.api.Client(recorded, resource.Typed), in.selector)
+		}
+	}
 }
 
 // formFor asks only for metadata where that is likely to settle every member.
@@ -78,11 +98,16 @@ func (in *install) see(ctx context.Context, l *listing) error {
 	}
 	for _, m := range group {
 		m.live, m.seen = byName[m.Name], true
-		if _, partial := m.live.(*metav1.PartialObjectMetadata); partial && !in.cluster.memo.Has(m.job.Body, m.live) {
+		if metadataOnly(m.live) && !in.cluster.memo.Has(m.job.Body, m.live) {
 			m.live, m.seen = nil, false
 		}
 	}
 	return nil
+}
+
+func metadataOnly(obj apply.Object) bool {
+	_, partial := obj.(*metav1.PartialObjectMetadata)
+	return partial
 }
 
 // mostlyUnseen reports whether so many members changed behind a metadata

@@ -83,7 +83,7 @@ func (in *install) awaitEstablished(ctx context.Context, crds []*member) error {
 	return in.awaitReady(ctx, crds, func(m *member) *apply.Job {
 		job := &apply.Job{Body: m.job.Body, Options: &apply.Options{DryRun: m.job.DryRun}}
 		// One seen only as metadata has not changed since an earlier call awaited it.
-		if _, partial := m.outcome.Object.(*metav1.PartialObjectMetadata); !partial {
+		if !metadataOnly(m.outcome.Object) {
 			job.Ready = apply.Readiness
 		}
 		return job

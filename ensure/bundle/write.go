@@ -35,10 +35,12 @@ func (in *install) write(ctx context.Context) error {
 		if in.dryRun {
 			in.markOffline(stage)
 		}
-		if err := in.writeStage(ctx, stage); err != nil {
-			return err
+		if slices.Contains(tiers, customResources) { // the stages since the CRDs' have given them time
+			if err := in.awaitEstablished(ctx, inTiers(in.members, definitions)); err != nil {
+				return err
+			}
 		}
-		if err := in.awaitEstablished(ctx, inTiers(stage, definitions)); err != nil {
+		if err := in.writeStage(ctx, stage); err != nil {
 			return err
 		}
 	}
@@ -53,15 +55,16 @@ func (in *install) write(ctx context.Context) error {
 }
 
 // markOffline finds what the server cannot judge in a dry run, as it depends on
-// a Namespace or a CRD that was not really written.
+// a Namespace, a CRD, or a Pod's account or class that was not really written.
 func (in *install) markOffline(stage []*member) {
 	absent := map[string]bool{}
 	for _, m := range inTiers(in.members, namespaces) {
 		absent[m.Name] = m.Action == ensure.Created
 	}
+	newFoundations := slices.ContainsFunc(inTiers(in.members, foundations), func(m *member) bool { return m.Action == ensure.Created })
 	for _, m := range stage {
 		crd := in.definers[m.GVK]
-		m.job.Offline = absent[m.Namespace] || crd != nil && (crd.Action == ensure.Created || len(crd.Changed) > 0)
+		m.job.Offline = absent[m.Namespace] || m.GVK.Kind == "Pod" && newFoundations || crd != nil && (crd.Action == ensure.Created || len(crd.Changed) > 0)
 	}
 }
 
@@ -90,6 +93,10 @@ func (in *install) writeStage(ctx context.Context, stage []*member) error {
 }
 
 func (in *install) writeOne(ctx context.Context, m *member) {
+	if metadataOnly(m.live) { // the memo settled it; the engine must never take it for the whole object
+		m.Action, m.outcome = ensure.Unchanged, apply.Outcome{Action: ensure.Unchanged, Object: m.live}
+		return
+	}
 	// Established does not mean that every API server serves the kind yet.
 	if in.definers[m.GVK] != nil && m.job.Retriable == nil && !in.dryRun {
 		m.job.Backoff, m.job.Retriable = wait.Backoff{Steps: 9, Duration: 40 * time.Millisecond, Factor: 2}, apply.IsUnserved

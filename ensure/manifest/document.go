@@ -5,7 +5,6 @@ import (
 	"bytes"
 	"encoding/json"
 	"errors"
-	"fmt"
 	"io"
 	"sync/atomic"
 
@@ -23,18 +22,15 @@ type document struct {
 	isJSON bool
 }
 
-func (in *input) split(file string, data []byte) (err error) {
+func (in *input) split(file string, data []byte) {
 	documents := splitJSON(data)
 	if documents == nil {
-		if documents, err = splitYAML(data); err != nil {
-			return err
-		}
+		documents = splitYAML(data)
 	}
 	for i, d := range documents {
 		d.file, d.first = file, i == 0
 		in.documents = append(in.documents, d)
 	}
-	return nil
 }
 
 // splitJSON returns nil unless all of data is JSON; YAML may start with { too.
@@ -56,19 +52,20 @@ func splitJSON(data []byte) (documents []document) {
 	}
 }
 
-func splitYAML(data []byte) (documents []document, err error) {
+// splitYAML leaves to the parser a file that cannot be cut at its separators:
+// one with text after a ---, or with a directive before it.
+func splitYAML(data []byte) (documents []document) {
 	// With room for the longest line, the reader cannot lose an unterminated last one.
 	reader := utilyaml.NewYAMLReader(bufio.NewReaderSize(bytes.NewReader(data), len(data)+1))
 	for line := 1; ; {
 		text, err := reader.Read()
 		if errors.Is(err, io.EOF) {
-			return documents, nil
-		} else if err != nil {
-			return nil, fmt.Errorf("after line %d: %w", line, err)
+			return documents
 		}
-		if !bytes.HasPrefix(text, []byte("%YAML")) || bytes.Count(text, []byte("\n")) > 1 { // a directive comes before its separator
-			documents = append(documents, document{line: line, text: text})
+		if err != nil || bytes.HasPrefix(text, []byte("%")) || bytes.Contains(text, []byte("\n%")) {
+			return []document{{line: 1, text: data}}
 		}
+		documents = append(documents, document{line: line, text: text})
 		line += bytes.Count(text, []byte("\n")) + 1
 	}
 }

@@ -58,23 +58,7 @@ func Load(fsys fs.FS, paths ...string) ([]*unstructured.Unstructured, error) {
 	var in input
 	for _, root := range paths {
 		root, before := path.Clean(root), in.files
-		err := fs.WalkDir(fsys, root, func(name string, entry fs.DirEntry, err error) error {
-			hidden := err == nil && name != root && strings.HasPrefix(entry.Name(), ".")
-			switch {
-			case hidden && entry.IsDir():
-				return fs.SkipDir
-			case err != nil || hidden || entry.IsDir():
-				return err
-			case name != root && !slices.Contains([]string{".yaml", ".yml", ".json"}, strings.ToLower(path.Ext(name))):
-				return nil
-			}
-			file, err := fsys.Open(name)
-			if err != nil {
-				return err
-			}
-			return errors.Join(in.add(name, file), file.Close())
-		})
-		if err != nil {
+		if err := in.walk(fsys, root, true); err != nil {
 			return nil, err
 		}
 		if in.files == before {
@@ -82,6 +66,31 @@ func Load(fsys fs.FS, paths ...string) ([]*unstructured.Unstructured, error) {
 		}
 	}
 	return in.objects()
+}
+
+// walk follows symbolic links, which fs.WalkDir would pass over in silence.
+func (in *input) walk(fsys fs.FS, name string, named bool) error {
+	info, err := fs.Stat(fsys, name)
+	if err != nil {
+		return err
+	}
+	if info.IsDir() {
+		entries, err := fs.ReadDir(fsys, name)
+		for i := 0; err == nil && i < len(entries); i++ {
+			if child := entries[i].Name(); !strings.HasPrefix(child, ".") {
+				err = in.walk(fsys, path.Join(name, child), false)
+			}
+		}
+		return err
+	}
+	if !named && !slices.Contains([]string{".yaml", ".yml", ".json"}, strings.ToLower(path.Ext(name))) {
+		return nil
+	}
+	file, err := fsys.Open(name)
+	if err != nil {
+		return err
+	}
+	return errors.Join(in.add(name, file), file.Close())
 }
 
 // input is the documents of one call, split but not yet parsed.
@@ -102,11 +111,9 @@ func (in *input) add(name string, r io.Reader) error {
 	if err == nil && (!utf8.Valid(data) || bytes.IndexByte(data, 0) >= 0) {
 		err = errors.New("the text is neither UTF-8 nor UTF-16 with a byte-order mark; save it as UTF-8")
 	}
-	if err == nil {
-		err = in.split(name, data)
-	}
 	if err != nil {
 		return fmt.Errorf("%s: %w", name, err)
 	}
+	in.split(name, data)
 	return nil
 }

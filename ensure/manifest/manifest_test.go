@@ -4,6 +4,7 @@ import (
 	"encoding/json"
 	"fmt"
 	"io"
+	"io/fs"
 	"strings"
 	"testing"
 	"testing/fstest"
@@ -57,7 +58,7 @@ func savedForms() map[string]string {
 	return map[string]string{
 		"clean":                  clean,
 		"comment-only documents": "# header\n---\n---\n# nothing\n---\n" + first + "--- # note\n" + second + "---\n\n",
-		"end markers":            "%YAML 1.1\n---\n" + first + "...\n---\n" + second + "...\n",
+		"end markers":            "# note\n%YAML 1.1\n---\n" + first + "...\n---\n" + second + "...\n",
 		"no final newline":       strings.TrimSpace(clean),
 		"CRLF":                   crlf,
 		"CR":                     strings.ReplaceAll(clean, "\n", "\r"),
@@ -66,6 +67,7 @@ func savedForms() map[string]string {
 		"big-endian JSON":        utf16(unicode.BigEndian, firstJSON+secondJSON),
 		"JSON stream":            firstJSON + "\n" + secondJSON,
 		"JSON array":             "[" + firstJSON + "," + secondJSON + "]",
+		"text after a separator": first + "--- " + strings.ReplaceAll(secondJSON, "\t", " "),
 		"JSON documents":         firstJSON + "\n---\n" + secondJSON,
 		"kubectl get":            "apiVersion: v1\nitems:\n" + item(exported) + item(second) + "kind: List\nmetadata:\n  resourceVersion: \"\"\n",
 		"typed list":             first + "---\napiVersion: v1\nkind: SecretList\nitems:\n" + item(strings.TrimPrefix(second, "apiVersion: v1\nkind: Secret\n")),
@@ -111,6 +113,8 @@ func badForms() map[string]string {
 		"item 2: the object needs both apiVersion and kind":                        "kind: List\nitems:\n" + item(first) + "- {kind: A}",
 		"Secret: the object has no name":                                           "{apiVersion: v1, kind: Secret}",
 		"data.k: illegal base64":                                                   second + "data: {k: hunter2!}",
+		"starts with *":                                                            labelled("*hunter2"),
+		"a key of its data has no value":                                           second + "stringData: {p: abc,hunter2}",
 		"save it as UTF-8":                                                         strings.Replace(clean, "é", "\xe9", 1),
 		"aliases expand to more than":                                              laughs,
 		"nested more than 500":                                                     strings.Repeat("[", 600) + strings.Repeat("]", 600),
@@ -139,7 +143,7 @@ func TestEndlessInputIsRefused(t *testing.T) {
 
 func TestLoadWalksDirectories(t *testing.T) {
 	files := fstest.MapFS{
-		"app/b.JSON": {Data: []byte(secondJSON)}, "app/a/one.yml": {Data: []byte(first)}, "copy.txt": {Data: []byte(first)},
+		"app/b.JSON": {Data: []byte(secondJSON)}, "base/one.yml": {Data: []byte(first)}, "app/a": {Mode: fs.ModeSymlink, Data: []byte("../base")}, "copy.txt": {Data: []byte(first)},
 		"app/README.md": {Data: []byte("{")}, "app/.git/x.yaml": {Data: []byte("{")}, "docs/README.md": {},
 	}
 	objects, err := manifest.Load(files, "./app/")

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"io"
 	"math"
+	"strings"
 	"sync/atomic"
 
 	"go.yaml.in/yaml/v3"
@@ -23,6 +24,8 @@ func parseYAML(text []byte, aliasBytes *atomic.Int64) (values []any, err error) 
 		var root yaml.Node
 		if err := decoder.Decode(&root); errors.Is(err, io.EOF) {
 			return values, nil
+		} else if err != nil && strings.Contains(err.Error(), "unknown anchor") { // it would quote the value
+			return nil, errors.New("a value starts with *, which makes it a YAML alias, but it has no anchor; put it in quotes")
 		} else if err != nil {
 			return nil, err
 		}

@@ -146,7 +146,7 @@ func (b *Body) normaliseKind() {
 		if roleRef := tree.Map(b.content["roleRef"]); roleRef["apiGroup"] == "" {
 			delete(roleRef, "apiGroup")
 		}
-	case gk == schema.GroupKind{Group: "apps", Kind: "StatefulSet"}:
+	case gk == kinds.StatefulSet:
 		for _, claim := range tree.List(tree.Map(b.content["spec"])["volumeClaimTemplates"]) {
 			delete(tree.Map(claim), "status")
 		}

@@ -9,9 +9,12 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/kubekeep/kubekeep/internal/await"
+	"github.com/kubekeep/kubekeep/internal/kinds"
+	"github.com/kubekeep/kubekeep/internal/tree"
 )
 
 // Deletion says how to delete an object.
@@ -45,6 +48,19 @@ func Delete(ctx context.Context, c Client, name string, d Deletion) (bool, error
 		return false, nil
 	}
 	return err == nil, err
+}
+
+// HoldsData reports whether deleting live destroys data that no manifest can
+// bring back. Of a StatefulSet it needs more than the metadata.
+func HoldsData(gvk schema.GroupVersionKind, live Object) bool {
+	switch gk := gvk.GroupKind(); gk {
+	case kinds.Namespace, kinds.CRD, schema.GroupKind{Kind: "PersistentVolume"}, schema.GroupKind{Kind: "PersistentVolumeClaim"}:
+		return true
+	case kinds.StatefulSet:
+		content, err := tree.Observed(live)
+		return err != nil || tree.Map(tree.Map(content["spec"])["persistentVolumeClaimRetentionPolicy"])["whenDeleted"] == "Delete"
+	}
+	return false
 }
 
 // Gone is the check that the object with this UID no longer exists. With no

@@ -22,8 +22,11 @@ func (b *Body) markInitial(paths []string) error {
 		}
 		// A misspelt path must not pass: the value that it was to keep would be overwritten.
 		path, ok := tree.Resolve(b.content, text)
-		if !ok || len(path) == 0 || text == "metadata" {
+		if !ok || len(path) == 0 {
 			return fmt.Errorf("the Initial path %q names no field that the desired object sets", text)
+		}
+		if path[0].Key == "metadata" && len(path) < 3 { // kubekeep keeps keys of its own there
+			return fmt.Errorf("the Initial path %q must name one label or annotation", text)
 		}
 		b.initial = append(b.initial, path)
 	}

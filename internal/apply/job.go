@@ -142,26 +142,6 @@ func Find(ctx context.Context, c Client, name string) (Object, error) {
 	return live, err
 }
 
-// Preflight finds, before anything is written, what would make Run fail on the
-// body itself or on a live object that was seen.
-func (j *Job) Preflight(ctx context.Context, live Object) error {
-	if live != nil {
-		if _, err := j.vet(live); err != nil || j.CreateOnly || len(j.TakeOver) == 0 && j.inSync(live) {
-			return err
-		}
-	}
-	if err := j.check(); err != nil || !j.unknownFields {
-		return err
-	}
-	// Only the server knows whether a field is misspelt or newer than client-go.
-	trial, options := *j, *j.Options
-	trial.Options, options.DryRun = &options, true
-	if _, err := trial.apply(ctx, j.content, nil); await.IsSchemaRefusal(err) {
-		return j.redact(err)
-	}
-	return nil
-}
-
 func (j *Job) inSync(live Object) bool {
 	if j.Memo.Has(j.Body, live) {
 		return true

@@ -71,6 +71,8 @@ type matcher struct {
 	exact bool
 	// extension is set for the built-in kinds whose Go types client-go lacks.
 	extension bool
+	// inList is set below an atomic list.
+	inList bool
 }
 
 // fields compares a map whose keys are owned one by one.
@@ -158,13 +160,14 @@ func (m matcher) atomic(want, live any, present bool, f tree.Field) bool {
 				found++
 			}
 		}
-		return have != nil && (found == len(have) || !m.exact && takesDefaults(want, f))
+		return have != nil && (found == len(have) || !m.exact && m.takesDefaults(want, f))
 	case []any:
 		have := tree.List(live)
 		if have == nil || len(have) != len(want) {
 			return false
 		}
 		item := f.Type.Child("")
+		m.inList = true
 		for i := range want {
 			if !m.atomic(want[i], have[i], true, item) {
 				return false
@@ -172,7 +175,7 @@ func (m matcher) atomic(want, live any, present bool, f tree.Field) bool {
 		}
 		return true
 	}
-	if tree.Equal(want, live) {
+	if tree.Equal(want, live) || want == "" && f.Omits(want) && defaultsIfEmpty(f.Name) {
 		return true
 	}
 	stored, err := f.Type.RoundTrip(want)
@@ -181,17 +184,29 @@ func (m matcher) atomic(want, live any, present bool, f tree.Field) bool {
 
 // takesDefaults tells a struct, to which the server may add fields, from a map,
 // in which an extra key is drift. A webhook adds one without taking ownership.
-func takesDefaults(want map[string]any, f tree.Field) bool {
-	if kind := f.Type.Kind(); kind != reflect.Invalid {
-		return kind == reflect.Struct && !isLabelSelector(f)
-	}
-	if f.Name == "" || len(want) == 0 { // a list item, or nothing to go by
-		return !isSelector(f)
+func (m matcher) takesDefaults(want map[string]any, f tree.Field) bool {
+	switch kind := f.Type.Kind(); {
+	case kind == reflect.Map: // a LimitRange completes these two from its max and min
+		return f.Name == "default" || f.Name == "defaultRequest"
+	case kind != reflect.Invalid:
+		return !isLabelSelector(f)
+	case f.Name == "" || len(want) == 0 || m.inList: // with no Go type, there is only the name to go by
+		return !isSelector(f) && f.Name != "annotations" && !strings.HasSuffix(strings.ToLower(f.Name), "labels")
 	}
 	for _, value := range want {
 		if _, text := value.(string); !text {
 			return true
 		}
+	}
+	return false
+}
+
+// defaultsIfEmpty names the built-in fields in which "" asks for the server's
+// choice, as templates often leave them.
+func defaultsIfEmpty(name string) bool {
+	switch name {
+	case "apiGroup", "clusterIP", "dnsPolicy", "imagePullPolicy", "restartPolicy", "schedulerName", "sessionAffinity", "terminationMessagePolicy":
+		return true
 	}
 	return false
 }

@@ -10,7 +10,6 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/kubekeep/kubekeep/internal/await"
-	"github.com/kubekeep/kubekeep/internal/kinds"
 )
 
 // immutableText matches the server's ways of saying that a field cannot change;
@@ -23,7 +22,7 @@ func isImmutable(cause metav1.StatusCause) bool { return immutableText.MatchStri
 
 // recreate replaces live, whose update was refused for an immutable field.
 func (j *Job) recreate(ctx context.Context, live Object, content map[string]any, refusal error) (Outcome, error) {
-	if kinds.HoldsData(j.GVK.GroupKind()) && !j.AllowDataLoss {
+	if HoldsData(j.GVK, live) && !j.AllowDataLoss {
 		return Outcome{}, fmt.Errorf("recreate: %w: %w", ErrDataLoss, refusal)
 	}
 	// The server validates and admits a create before it finds the name taken.
@@ -65,13 +64,18 @@ func (j *Job) replace(ctx context.Context, live Object, content map[string]any) 
 	if apierrors.IsConflict(deleteErr) {
 		return nil, raced{deleteErr}
 	}
+	waitFailed := false
 	if deleteErr == nil {
 		deleteErr = WaitGone(ctx, j.Client, j.Name, live.GetUID())
+		waitFailed = deleteErr != nil
 	}
 	// The object may be gone whatever the error says, and content may hold the
 	// only copy of a kept value. So go on, even if the caller has given up.
 	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), j.Deadline())
 	defer cancel()
+	if waitFailed && len(j.initial) > 0 {
+		_ = WaitGone(ctx, j.Client, j.Name, live.GetUID()) // the create shows whether it went
+	}
 	for {
 		outcome, err := j.create(ctx, content)
 		switch {

@@ -106,10 +106,15 @@ func (b *Body) check() error {
 func CheckTypes(gvk schema.GroupVersionKind, object map[string]any) (unknownFields bool, err error) {
 	if shape := builtInShape(gvk); shape != nil {
 		err = checkType(object, shape, &unknownFields)
+		if gvk.GroupKind() == kinds.Secret && errors.Is(err, errNoValue) && !strings.HasPrefix(err.Error(), "metadata") {
+			err = fmt.Errorf("a key of its data %w", errNoValue) // it may be the rest of an unquoted value
+		}
 		return unknownFields, err
 	}
 	return false, checkType(object, tree.TypeOf(&metav1.PartialObjectMetadata{}), new(bool))
 }
+
+var errNoValue = errors.New(`has no value; write "" for an empty one`)
 
 func checkType(v any, t *tree.Type, unknown *bool) error {
 	*unknown = *unknown || t == nil
@@ -134,7 +139,7 @@ func checkType(v any, t *tree.Type, unknown *bool) error {
 	for key, child := range tree.Map(v) {
 		err := checkType(child, t.Child(key).Type, unknown)
 		if child == nil && t.Kind() == reflect.Map && t.Child(key).Type.Kind() == reflect.String {
-			err = errors.New(`has no value; write "" for an empty one`)
+			err = errNoValue
 		}
 		if err != nil {
 			return tree.At(tree.Step{Key: key}, err)

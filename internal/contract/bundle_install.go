@@ -93,7 +93,8 @@ deleted ConfigMap gone
 			require.ErrorIs(t, err, ensure.ErrNotOwned)
 		},
 		"bad input is refused before the first write": func(t *testing.T, b Backend) {
-			badLabel := Deployment("web")
+			badLabel, repeated := Deployment("web"), Deployment("web")
+			repeated.Spec.Template.Spec.Containers[0].Env[1].Name = "A"
 			badLabel.Labels = map[string]string{"k": "a b"}
 			for want, bad := range map[string]ensure.Object{
 				"given twice, as objects[0] and objects[1]": In(b.Namespace, ConfigMap("good")),
@@ -104,6 +105,7 @@ deleted ConfigMap gone
 				"invalid namespace":                         In("a/b", Secret("s")),
 				"the bundle's parent":                       ConfigMap("kubekeep.app"),
 				`no matches for kind "Mouse"`:               b.Mouse(t, "v1", "m"),
+				"duplicate entries for key":                 repeated,
 				"spec.replica: field not declared":          Parse(t, "{apiVersion: apps/v1, kind: Deployment, metadata: {name: a}, spec: {replica: 1}}"),
 			} {
 				_, cleanup, err := bundle.Ensure(t.Context(), b.Bundles, b.ID(), Objects{ConfigMap("good"), bad})
@@ -170,6 +172,16 @@ deleted ConfigMap gone
 			require.ErrorContains(t, err, "someone has since changed [data.y]")
 			require.ErrorContains(t, report.Changes[0].Err, "not undone")
 			require.Equal(t, map[string]string{"x": "1", "y": "theirs"}, Read(t, b.ConfigMaps(), "a").Data)
+		},
+		"a verdict that another call replaces does no harm": func(t *testing.T, b Backend) {
+			objects := Objects{&corev1.ServiceAccount{ObjectMeta: metav1.ObjectMeta{Name: "first"}}, ConfigMap("c", "k", "v")}
+			b.Install(t, objects, Summary(2, 0, 0, 0))
+			b.Install(t, objects, Summary(0, 0, 2, 0), bundle.Progress(func(c bundle.Change) {
+				if c.Name == "first" {
+					Edit(t, b.ConfigMaps(), "c", func(cm *corev1.ConfigMap) { cm.Annotations["theirs"] = "x" })
+					b.Install(t, objects, Summary(0, 0, 2, 0))
+				}
+			}))
 		},
 		"many namespaces": func(t *testing.T, b Backend) {
 			var objects Objects

@@ -7,6 +7,7 @@ import (
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
+	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
@@ -43,8 +44,28 @@ func Removals() map[string]func(*testing.T, Backend) {
 		"the same object under another API version is not pruned": func(t *testing.T, b Backend) {
 			b.Install(t, Objects{b.MiceCRD(t, "v1"), b.Mouse(t, "v1", "stays"), b.Mouse(t, "v1", "goes")}, Summary(3, 0, 0, 0))
 			uid := Read(t, b.Mice(), "stays").GetUID()
-			b.Install(t, Objects{b.MiceCRD(t, "v1", "v2"), b.Mouse(t, "v2", "stays")}, Summary(0, 2, 0, 1), bundle.Prune())
+			next := Objects{b.MiceCRD(t, "v1", "v2"), b.Mouse(t, "v2", "stays")}
+			b.Install(t, next, Summary(0, 2, 0, 1), bundle.Prune(), bundle.DryRun())
+			b.Install(t, next, Summary(0, 2, 0, 1), bundle.Prune())
 			require.Equal(t, uid, Read(t, b.Mice(), "stays").GetUID())
+		},
+		"what leaves the bundle during the call is not pruned": func(t *testing.T, b Backend) {
+			b.Install(t, Objects{ConfigMap("a"), ConfigMap("moved")}, Summary(2, 0, 0, 0))
+			b.Install(t, Objects{ConfigMap("a")}, Summary(0, 0, 1, 0), bundle.Prune(), bundle.Progress(func(bundle.Change) {
+				Edit(t, b.ConfigMaps(), "moved", func(cm *corev1.ConfigMap) { cm.Labels = nil })
+			}))
+		},
+		"a StatefulSet that takes its claims with it holds data": func(t *testing.T, b Backend) {
+			web := Deployment("web")
+			set := &appsv1.StatefulSet{ObjectMeta: web.ObjectMeta, Spec: appsv1.StatefulSetSpec{
+				Selector: web.Spec.Selector, Template: web.Spec.Template,
+				PersistentVolumeClaimRetentionPolicy: &appsv1.StatefulSetPersistentVolumeClaimRetentionPolicy{WhenDeleted: "Delete"},
+			}}
+			b.Install(t, Objects{set}, Summary(1, 0, 0, 0))
+			set.Spec.ServiceName = "other"
+			_, _, err := bundle.Ensure(t.Context(), b.Bundles, b.ID(), Objects{set}, bundle.For(nil, ensure.RecreateIfImmutable()))
+			require.ErrorIs(t, err, ensure.ErrDataLoss)
+			require.Equal(t, 1, b.Install(t, Objects{ConfigMap("a")}, Summary(1, 0, 0, 0), bundle.Prune()).Count(bundle.Kept))
 		},
 		"data is kept, and can be installed over": func(t *testing.T, b Backend) {
 			b.Namespace += "-home"

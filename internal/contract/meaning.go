@@ -173,6 +173,7 @@ func badInput(t *testing.T, b Backend) {
 	}
 	for want, option := range map[string]ensure.Option{
 		`path "data.pasword" names no field`: ensure.Initial("data.pasword"),
+		"must name one label or annotation":  ensure.Initial("metadata"),
 		"the parent is nil":                  ensure.ControlledBy((*corev1.ConfigMap)(nil)),
 		"has no UID":                         ensure.ControlledBy(ConfigMap("parent")),
 		"ReadyWhen takes a *v1.Secret":       ensure.ReadyWhen(func(*corev1.Secret) (bool, error) { return true, nil }),

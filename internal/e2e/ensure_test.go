@@ -20,6 +20,7 @@ import (
 	"k8s.io/client-go/dynamic"
 
 	"github.com/kubekeep/kubekeep/ensure"
+	"github.com/kubekeep/kubekeep/ensure/bundle"
 	"github.com/kubekeep/kubekeep/ensure/ensuretest"
 	"github.com/kubekeep/kubekeep/internal/apply"
 	"github.com/kubekeep/kubekeep/internal/contract"
@@ -76,7 +77,8 @@ spec:
               free: {type: object, x-kubernetes-preserve-unknown-fields: true}
               steps:
                 type: array
-                items: {type: object, properties: {run: {type: string}, shell: {type: string, default: sh}}}
+                items: {type: object, properties: {run: {type: string}, shell: {type: string, default: sh},
+                  at: {type: object, properties: {path: {type: string}, match: {type: string, default: prefix}}}}}
               parts:
                 type: array
                 x-kubernetes-list-type: map
@@ -98,7 +100,7 @@ spec:
   settings: {x: "1", z: "2"}
   selector: {k: v}
   free: {deep: {list: [1, 2.5, {a: b}], empty: {}}}
-  steps: [{run: one}, {run: two, shell: bash}]
+  steps: [{run: one, at: {path: /}}, {run: two, shell: bash}]
   parts: [{name: arm, count: 1}, {name: arm, side: right}, {name: leg}]
 `
 
@@ -139,6 +141,8 @@ func TestNoSecondWrite(t *testing.T) {
 		"wrapped base64":    `{apiVersion: v1, kind: Secret, metadata: {name: a}, data: {k: "aGVs\nbG8=\n"}, stringData: {s: t}}`,
 		"nothing at all":    "{apiVersion: v1, kind: Secret, metadata: {name: a}}",
 		"a stray namespace": "{apiVersion: scheduling.k8s.io/v1, kind: PriorityClass, metadata: {name: e2e, namespace: x}, value: 0, globalDefault: false}",
+		"left to default":   "{apiVersion: v1, kind: Service, metadata: {name: a}, spec: {clusterIP: '', sessionAffinity: '', ports: [{port: 80}]}}",
+		"completed limits":  "{apiVersion: v1, kind: LimitRange, metadata: {name: a}, spec: {limits: [{type: Container, max: {cpu: 2, memory: 1Gi}, default: {memory: 1Mi}}]}}",
 		"a custom resource": gadget,
 	} {
 		t.Run(name, func(t *testing.T) {
@@ -179,6 +183,9 @@ func TestAMisspeltFieldIsRefused(t *testing.T) {
 			_, _, err := ensure.Ensure(t.Context(), ensure.Dynamic(resourceFor(t, b.Dynamic, obj, b.Namespace)), "test", obj, opts...)
 			require.ErrorContains(t, err, "tpyo", text)
 		}
+		_, _, err := bundle.Ensure(t.Context(), b.Bundles, b.ID(), contract.Objects{contract.ConfigMap("good"), obj})
+		require.ErrorContains(t, err, "tpyo", text)
+		require.Zero(t, b.TakeWrites())
 	}
 }
 

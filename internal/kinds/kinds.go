@@ -17,6 +17,7 @@ import (
 var (
 	Secret      = schema.GroupKind{Kind: "Secret"}
 	Namespace   = schema.GroupKind{Kind: "Namespace"}
+	StatefulSet = schema.GroupKind{Group: "apps", Kind: "StatefulSet"}
 	Job         = schema.GroupKind{Group: "batch", Kind: "Job"}
 	CRD         = schema.GroupKind{Group: "apiextensions.k8s.io", Kind: "CustomResourceDefinition"}
 	APIService  = schema.GroupKind{Group: "apiregistration.k8s.io", Kind: "APIService"}
@@ -78,13 +79,6 @@ func HasDNSName(gvk schema.GroupVersionKind) bool {
 		return true
 	}
 	return false
-}
-
-// HoldsData reports whether deleting an object of this kind destroys data that
-// no manifest can bring back.
-func HoldsData(gk schema.GroupKind) bool {
-	return gk == Namespace || gk == CRD ||
-		gk.Group == "" && (gk.Kind == "PersistentVolume" || gk.Kind == "PersistentVolumeClaim")
 }
 
 // Describe names an object the way that every error and report does.

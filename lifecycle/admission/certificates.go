@@ -142,8 +142,6 @@ func (c *Certificates) Rotate(ctx context.Context) error { return c.sync(ctx, tr
 
 // sync reads the Secret, takes the step that is due, and serves the result.
 func (c *Certificates) sync(ctx context.Context, rotate bool) error {
-	c.mu.Lock()
-	defer c.mu.Unlock()
 	overtaken := func(err error) bool { return apierrors.IsConflict(err) || apierrors.IsAlreadyExists(err) }
 	if err := retry.OnError(retry.DefaultRetry, overtaken, func() error { return c.step(ctx, rotate) }); err != nil {
 		return fmt.Errorf("keep Secret %s/%s: %w", c.config.Namespace, c.config.Secret, err)
@@ -154,6 +152,8 @@ func (c *Certificates) sync(ctx context.Context, rotate bool) error {
 // step writes by Create and Update, not by apply: each step must build on
 // exactly the version that it read.
 func (c *Certificates) step(ctx context.Context, rotate bool) error {
+	c.mu.Lock()
+	defer c.mu.Unlock()
 	secret, err := c.secrets.Get(ctx, c.config.Secret, metav1.GetOptions{})
 	absent := apierrors.IsNotFound(err)
 	switch {

@@ -177,11 +177,11 @@ func (k *Keeper) Kill() { k.catacomb.Kill() }
 // Wait blocks until the keeper has stopped, and returns a fatal error or a panic.
 func (k *Keeper) Wait() error { return k.catacomb.Wait() }
 
-// WaitReady waits until Ensure has succeeded once. If ctx ends first, the error
-// includes Ensure's last.
+// WaitReady waits until Ensure has succeeded once. If ctx's deadline comes first,
+// the error includes Ensure's last.
 func (k *Keeper) WaitReady(ctx context.Context) error {
 	err := k.catacomb.WaitReady(ctx)
-	if err != nil && ctx.Err() != nil {
+	if errors.Is(err, context.DeadlineExceeded) { // a mere cancellation must stay one, for a clean stop
 		return errors.Join(err, k.Health())
 	}
 	return err

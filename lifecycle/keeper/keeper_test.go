@@ -3,6 +3,7 @@ package keeper_test
 import (
 	"context"
 	"errors"
+	"fmt"
 	"sync/atomic"
 	"testing"
 	"testing/synctest"
@@ -22,6 +23,7 @@ import (
 	"github.com/kubekeep/kubekeep/ensure/ensuretest"
 	"github.com/kubekeep/kubekeep/internal/contract"
 	"github.com/kubekeep/kubekeep/labels"
+	"github.com/kubekeep/kubekeep/lifecycle"
 	"github.com/kubekeep/kubekeep/lifecycle/keeper"
 )
 
@@ -81,7 +83,7 @@ func TestAnEditOrADeleteIsRepairedAtOnce(t *testing.T) {
 		"Informer": func(t *testing.T, f *fixture) keeper.Source {
 			informer := informers.NewSharedInformerFactory(f.Client, 0).Core().V1().ConfigMaps().Informer()
 			go informer.RunWithContext(t.Context())
-			return keeper.Informer(informer)
+			return keeper.Informer(informer, "shop/a")
 		},
 	} {
 		t.Run(name, func(t *testing.T) {
@@ -138,6 +140,30 @@ func TestAFightBacksOffAndEnds(t *testing.T) {
 		require.NoError(t, k.Health())
 		f.drift(t)
 		require.Equal(t, "v", f.value(t))
+	})
+}
+
+func TestARivalThatStampsItsEditsIsAFightToo(t *testing.T) {
+	bubble(t, func(t *testing.T, f *fixture) {
+		k := f.keep(t, "keeper", "v")
+		for i := range 300 {
+			contract.Edit(t, f.configMaps, "a", func(cm *corev1.ConfigMap) { cm.Data["k"], cm.Annotations["revision"] = "w", fmt.Sprint(i) })
+			<-time.After(10 * time.Millisecond)
+			synctest.Wait()
+		}
+		require.ErrorIs(t, k.Health(), keeper.ErrContested)
+		require.Less(t, len(f.Writes()), 330)
+	})
+}
+
+func TestAStopBeforeTheFirstRunIsClean(t *testing.T) {
+	bubble(t, func(t *testing.T, _ *fixture) {
+		c, err := lifecycle.Invoke(t.Context(), lifecycle.Plan{Name: "service", Work: func(ctx context.Context, c *lifecycle.Catacomb) error {
+			k, err := keeper.Start(ctx, keeper.Config{Name: "slow", Ensure: func(ctx context.Context) error { c.Kill(); <-ctx.Done(); return ctx.Err() }})
+			return errors.Join(err, c.Add(k), k.WaitReady(ctx))
+		}})
+		require.NoError(t, err)
+		require.NoError(t, c.Wait())
 	})
 }
 

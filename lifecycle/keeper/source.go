@@ -3,17 +3,16 @@ package keeper
 import (
 	"context"
 	"errors"
-	"slices"
 
 	"github.com/go-logr/logr"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/fields"
 	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/util/sets"
 	"k8s.io/apimachinery/pkg/watch"
 	"k8s.io/client-go/tools/cache"
 
 	"github.com/kubekeep/kubekeep/internal/apply"
-	"github.com/kubekeep/kubekeep/internal/tree"
 	"github.com/kubekeep/kubekeep/labels"
 )
 
@@ -55,13 +54,14 @@ func Selected[L runtime.Object](c Client[L], s labels.Selector) Source {
 }
 
 // Informer watches through an informer that the caller runs, such as the one
-// behind an ensure.Cached client.
-func Informer(informer cache.SharedInformer) Source {
+// behind an ensure.Cached client. If it also holds objects that are not the
+// keeper's, give the keeper's keys: "namespace/name", or "name" for no namespace.
+func Informer(informer cache.SharedInformer, keys ...string) Source {
 	if informer == nil {
 		return Source{invalid: errors.New("the informer is nil")}
 	}
 	return Source{name: "informer", run: func(ctx context.Context, l listener) error {
-		registration, err := informer.AddEventHandler(newHandler(l))
+		registration, err := informer.AddEventHandler(newHandler(l, sets.New(keys...)))
 		if err != nil {
 			return err
 		}
@@ -99,43 +99,11 @@ func watched[L runtime.Object](c Client[L], name string, selection metav1.ListOp
 			},
 		}
 		_, informer := cache.NewInformerWithOptions(cache.InformerOptions{
-			Logger: new(logr.FromContextOrDiscard(ctx)), ListerWatcher: listFirst{connect}, Handler: newHandler(l),
+			Logger: new(logr.FromContextOrDiscard(ctx)), ListerWatcher: listFirst{connect}, Handler: newHandler(l, nil),
 		})
 		informer.RunWithContext(ctx)
 		return nil
 	}}
-}
-
-// newHandler reports each change, and each return to a recent state.
-func newHandler(l listener) cache.ResourceEventHandler {
-	const remembered, absent = 4, ""
-	recent := apply.NewLRU[string, []string](4096)
-	see := func(obj any, gone bool) {
-		defer l.changed()
-		key, err := cache.DeletionHandlingMetaNamespaceKeyFunc(obj)
-		if err != nil {
-			return
-		}
-		state := absent
-		if live, ok := obj.(runtime.Object); ok && !gone {
-			content, _ := tree.Observed(live)
-			apply.StripBookkeeping(content)
-			state = tree.Hash(content)
-		}
-		states, _ := recent.Get(key)
-		if len(states) > 0 && states[0] == state { // only its status changed
-			return
-		}
-		if slices.Contains(states, state) {
-			l.flipped(key)
-		}
-		recent.Add(key, append([]string{state}, states[:min(len(states), remembered-1)]...))
-	}
-	return cache.ResourceEventHandlerFuncs{
-		AddFunc:    func(obj any) { see(obj, false) },
-		UpdateFunc: func(_, obj any) { see(obj, false) },
-		DeleteFunc: func(obj any) { see(obj, true) },
-	}
 }
 
 // listFirst makes an informer list and then watch. Streaming its initial state

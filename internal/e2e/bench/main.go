@@ -34,7 +34,7 @@ type session struct {
 
 func main() {
 	filter := flag.String("run", "", "time only the work that matches this `regexp`")
-	budget := flag.Duration("time", time.Second, "time spent on each contender of each row")
+	budget := flag.Duration("time", 500*time.Millisecond, "time spent on each contender of each row")
 	profile := flag.String("cpuprofile", "", "write a CPU profile, labelled by contender, to this `file`")
 	flag.Parse()
 
@@ -47,7 +47,7 @@ func main() {
 		check(pprof.StartCPUProfile(must(os.Create(*profile))))
 		defer pprof.StopCPUProfile()
 	}
-	for _, suite := range []func(*session){benchEnsure, benchLifecycle, benchWebhookClient, benchAdmission, benchBundles, benchManifests} {
+	for _, suite := range []func(*session){benchEnsure, benchLifecycle, benchWebhookClient, benchAdmission, benchBundles, benchManifests, benchOperations, benchShapes, benchFakes, benchFootprint} {
 		suite(s)
 	}
 	printTable(s.rows)

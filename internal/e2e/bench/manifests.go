@@ -7,17 +7,16 @@ import (
 	"io/fs"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/fluxcd/pkg/ssa"
 	ssautils "github.com/fluxcd/pkg/ssa/utils"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"sigs.k8s.io/controller-runtime/pkg/client"
-	"sigs.k8s.io/controller-runtime/pkg/controller/controllerutil"
 
 	"github.com/kubekeep/kubekeep/ensure"
 	"github.com/kubekeep/kubekeep/ensure/bundle"
 	"github.com/kubekeep/kubekeep/ensure/manifest"
-	"github.com/kubekeep/kubekeep/internal/batch"
 	"github.com/kubekeep/kubekeep/internal/contract"
 	"github.com/kubekeep/kubekeep/internal/e2e/corpus"
 	"github.com/kubekeep/kubekeep/internal/kinds"
@@ -37,7 +36,7 @@ func benchManifests(s *session) {
 				contender{name: "kubekeep", run: func() { must(manifest.Parse(file.Name, file.Text)) }},
 				contender{name: "Flux", run: func() { must(ssautils.ReadObjects(bytes.NewReader(file.Text))) }})
 		}
-		if s.filter.MatchString(file.Name + ", first install, nothing changed, 10% changed") {
+		if s.filter.MatchString(file.Name+", first install") || s.filter.MatchString(file.Name+", nothing changed, 10% changed") {
 			s.benchManifest(file)
 		}
 	}
@@ -78,25 +77,18 @@ func (s *session) benchManifest(file corpus.File) {
 			}
 		}
 	}
-	s.compare(file.Name+", first install", 2.5,
-		contender{name: "kubekeep", before: uninstall, run: func() { ours(cluster) }}, contender{name: "Flux", before: uninstall, run: withFlux})
-	uninstall()
-
-	// Its mutate function minds only the labels, which is the best case for it.
-	mutate := func() {
-		batch.Each(len(objects), 16, func(i int) {
-			live := &unstructured.Unstructured{}
-			live.SetGroupVersionKind(objects[i].GroupVersionKind())
-			live.SetNamespace(objects[i].GetNamespace())
-			live.SetName(objects[i].GetName())
-			must(controllerutil.CreateOrUpdate(ctx, peer, live, func() error {
-				if len(objects[i].GetLabels()) > 0 {
-					live.SetLabels(labels.Merge(live.GetLabels(), objects[i].GetLabels()))
-				}
-				return nil
-			}))
-		})
+	if work := file.Name + ", first install"; s.filter.MatchString(work) {
+		staged := ssa.DefaultApplyOptions() // it too waits for CRDs
+		staged.WaitInterval = 20 * time.Millisecond
+		s.compare(work, 2.5, contender{name: "kubekeep", before: uninstall, run: func() { ours(cluster) }},
+			contender{name: "Flux", before: uninstall, run: func() { must(flux.ApplyAllStaged(ctx, slices.Clone(objects), staged)) }})
+		uninstall()
 	}
+	if !s.filter.MatchString(file.Name + ", nothing changed, 10% changed") {
+		return
+	}
+
+	mutate := func() { createOrUpdateLabels(ctx, peer, objects) }
 	ours(cluster)
 	withFlux()
 	unchanged := func(cluster *bundle.Cluster) { expect(ours(cluster).Count(ensure.Unchanged), len(objects)) }

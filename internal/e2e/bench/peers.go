@@ -5,6 +5,7 @@ import (
 	"maps"
 	"slices"
 
+	"github.com/fluxcd/cli-utils/pkg/kstatus/polling"
 	"github.com/fluxcd/pkg/ssa"
 	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
@@ -13,7 +14,9 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/controller/controllerutil"
 
 	"github.com/kubekeep/kubekeep/internal/apply"
+	"github.com/kubekeep/kubekeep/internal/batch"
 	"github.com/kubekeep/kubekeep/internal/tree"
+	"github.com/kubekeep/kubekeep/labels"
 )
 
 // createOrUpdate has a careful mutate function: it copies only the fields that
@@ -57,6 +60,23 @@ func createOrUpdate(ctx context.Context, c client.Client, desired client.Object)
 	}))
 }
 
+// createOrUpdateLabels serves objects of any kind, 16 at once. Its mutate function
+// minds only their labels, which is the best case for it.
+func createOrUpdateLabels(ctx context.Context, c client.Client, objects []*unstructured.Unstructured) {
+	batch.Each(len(objects), 16, func(i int) {
+		want, live := objects[i], &unstructured.Unstructured{}
+		live.SetGroupVersionKind(want.GroupVersionKind())
+		live.SetNamespace(want.GetNamespace())
+		live.SetName(want.GetName())
+		must(controllerutil.CreateOrUpdate(ctx, c, live, func() error {
+			if len(want.GetLabels()) > 0 {
+				live.SetLabels(labels.Merge(live.GetLabels(), want.GetLabels()))
+			}
+			return nil
+		}))
+	})
+}
+
 // asManifest returns what a user of an unstructured peer would have written.
 func asManifest(obj client.Object) *unstructured.Unstructured {
 	content := must(tree.Desired(obj, true))
@@ -71,7 +91,7 @@ func clientApply(ctx context.Context, c client.Client, manifest *unstructured.Un
 }
 
 func newFlux(c client.Client) *ssa.ResourceManager {
-	manager := ssa.NewResourceManager(c, nil, ssa.Owner{Field: "bench", Group: "bench.example.com"})
+	manager := ssa.NewResourceManager(c, polling.NewStatusPoller(c, c.RESTMapper(), polling.Options{}), ssa.Owner{Field: "bench", Group: "bench.example.com"})
 	manager.SetConcurrency(16)
 	return manager
 }

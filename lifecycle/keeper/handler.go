@@ -1,0 +1,65 @@
+package keeper
+
+import (
+	"slices"
+
+	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/util/sets"
+	"k8s.io/client-go/tools/cache"
+
+	"github.com/kubekeep/kubekeep/internal/apply"
+	"github.com/kubekeep/kubekeep/internal/tree"
+)
+
+// newHandler reports each change to the objects with these keys, or to all if
+// there are none, and each change that undoes a recent one. It goes field by
+// field, as a rival may also stamp each of its edits with a counter.
+func newHandler(l listener, keys sets.Set[string]) cache.ResourceEventHandler {
+	const remembered = 64
+	// left holds digests of the values that each object's fields last had.
+	left := apply.NewLRU[string, []string](4096)
+	see := func(obj any, changes func() []tree.Change) {
+		key, err := cache.DeletionHandlingMetaNamespaceKeyFunc(obj)
+		if err != nil || len(keys) > 0 && !keys.Has(key) {
+			return
+		}
+		defer l.changed()
+		earlier, _ := left.Get(key)
+		var now []string
+		flipped := false
+		for _, change := range changes() {
+			path := change.Path.String()
+			flipped = flipped || slices.Contains(earlier, tree.Hash([]any{path, change.New}))
+			if now = append(now, tree.Hash([]any{path, change.Old})); len(now) == remembered {
+				break
+			}
+		}
+		if now != nil {
+			left.Add(key, append(now, earlier[:min(len(earlier), remembered-len(now))]...))
+		}
+		if flipped {
+			l.flipped(key)
+		}
+	}
+	exists := func(now bool) func() []tree.Change {
+		return func() []tree.Change { return []tree.Change{{Old: !now, New: now}} }
+	}
+	return cache.ResourceEventHandlerFuncs{
+		AddFunc:    func(obj any) { see(obj, exists(true)) },
+		UpdateFunc: func(old, obj any) { see(obj, func() []tree.Change { return tree.Diff(content(old), content(obj)) }) },
+		DeleteFunc: func(obj any) { see(obj, exists(false)) },
+	}
+}
+
+// content leaves out the status, whose changes are no fight.
+func content(obj any) map[string]any {
+	live, ok := obj.(runtime.Object)
+	if !ok {
+		return nil
+	}
+	observed, _ := tree.Observed(live) // what the server sent has a JSON form
+	delete(observed, "apiVersion")     // lists and watches differ in these
+	delete(observed, "kind")
+	apply.StripBookkeeping(observed)
+	return observed
+}
