@@ -9,6 +9,7 @@ assets = KUBEBUILDER_ASSETS="$$(.ci/install control-plane $(KUBERNETES) '$(TOOLS
 
 # Every test, with the race detector, on fakes and on a real API server.
 test:
+	go mod download
 	go test -race ./...
 	$(assets) && go test -C internal/e2e -race -count=1 -timeout 40m ./...
 

@@ -12,10 +12,12 @@ import (
 	"flag"
 	"fmt"
 	"io"
+	"log/slog"
 	"net"
 	"net/http"
 	"time"
 
+	"github.com/go-logr/logr"
 	registrationv1 "k8s.io/api/admissionregistration/v1"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -29,20 +31,20 @@ import (
 
 const name = "example-labeller"
 
-var listen = flag.String("listen", "127.0.0.1:0", "serve on this `host:port`, which the API server must be able to reach")
+var listen = flag.String("listen", "127.0.0.1:0", "serve on, and register, this `IP:port`; the API server must be able to reach it")
 
 func main() { demo.Main(run) }
 
 func run(ctx context.Context, cluster demo.Cluster, out io.Writer) error {
 	service, err := lifecycle.Invoke(ctx, lifecycle.Plan{Name: name, Work: func(ctx context.Context, c *lifecycle.Catacomb) error {
-		ctx, cancel := context.WithTimeout(ctx, time.Minute)
+		starting, cancel := context.WithTimeout(ctx, time.Minute)
 		defer cancel()
-		webhook, err := standUp(ctx, c, cluster)
+		webhook, err := standUp(starting, c, cluster)
 		if err != nil {
 			return err
 		}
 		fmt.Fprintln(out, "registered")
-		return tryOnce(ctx, cluster, webhook, out) // a real service would wait for ctx
+		return tryOnce(starting, cluster, webhook, out) // a real service would wait for ctx
 	}})
 	if err == nil {
 		err = service.Wait()
@@ -60,13 +62,17 @@ func standUp(ctx context.Context, c *lifecycle.Catacomb, cluster demo.Cluster) (
 		return nil, err
 	}
 	// A real service keeps this Secret for its next replicas.
+	var certificates *admission.Certificates
 	err = c.Defer(func() error {
+		if certificates == nil { // it may be someone else's
+			return nil
+		}
 		return ensure.Delete(context.WithoutCancel(ctx), cluster.Client.CoreV1().Secrets(cluster.Namespace), name)
 	})
 	if err != nil {
 		return nil, err
 	}
-	certificates, err := admission.StartCertificates(ctx, admission.CertificateConfig{
+	certificates, err = admission.StartCertificates(ctx, admission.CertificateConfig{
 		Client: cluster.Client, Namespace: cluster.Namespace, Secret: name, Hosts: []string{host},
 	})
 	if err = own(c, certificates, err); err != nil {
@@ -78,7 +84,9 @@ func standUp(ctx context.Context, c *lifecycle.Catacomb, cluster demo.Cluster) (
 		return nil, err
 	}
 	mux := &admission.ServeMux{}
-	server := &http.Server{Handler: mux, ReadHeaderTimeout: 5 * time.Second}
+	server := &http.Server{Handler: mux, ReadHeaderTimeout: 5 * time.Second, BaseContext: func(net.Listener) context.Context {
+		return logr.NewContextWithSlogLogger(context.Background(), slog.Default()) // for the handler's errors
+	}}
 	err = c.Go("https", func(ctx context.Context) error {
 		context.AfterFunc(ctx, func() { _ = server.Close() }) // the webhook has drained by then
 		if err := server.Serve(listener); !errors.Is(err, http.ErrServerClosed) {

@@ -11,8 +11,8 @@ import (
 	"github.com/kubekeep/kubekeep/internal/tree"
 )
 
-// ControllerRef returns the reference to the parent that opts name, if any.
-func ControllerRef(child Ref, opts *Options) (*metav1.OwnerReference, error) {
+// controllerRef returns the reference to the parent that opts name, if any.
+func controllerRef(child Ref, opts *Options) (*metav1.OwnerReference, error) {
 	if !opts.Controlled {
 		return nil, nil
 	}
@@ -36,7 +36,7 @@ func ControllerRef(child Ref, opts *Options) (*metav1.OwnerReference, error) {
 }
 
 func (b *Body) setController(opts *Options) (err error) {
-	if b.controller, err = ControllerRef(b.Ref, opts); b.controller == nil {
+	if b.controller, err = controllerRef(b.Ref, opts); b.controller == nil {
 		return err
 	}
 	metadata := tree.Map(b.content["metadata"])

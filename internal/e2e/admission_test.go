@@ -24,8 +24,10 @@ import (
 	authenticationv1 "k8s.io/api/authentication/v1"
 	coordinationv1 "k8s.io/api/coordination/v1"
 	corev1 "k8s.io/api/core/v1"
+	discoveryv1 "k8s.io/api/discovery/v1"
 	rbacv1 "k8s.io/api/rbac/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/client-go/kubernetes"
 	"k8s.io/client-go/rest"
 	"sigs.k8s.io/controller-runtime/pkg/client"
@@ -205,11 +207,13 @@ func TestAWebhookThatDeniesAllSparesWhatItNeeds(t *testing.T) {
 	r.config.Handler = admission.Handle(func(context.Context, *admissionv1.AdmissionRequest) (*admissionv1.AdmissionResponse, error) {
 		return admission.Deny("not today"), nil
 	})
-	probe(t, r.start(t))
-
 	pod := func(name string, podLabels labels.Set) *corev1.Pod {
 		return &corev1.Pod{ObjectMeta: metav1.ObjectMeta{Namespace: b.Namespace, Name: name, Labels: podLabels}, Spec: contract.Job("", "a").Spec.Template.Spec}
 	}
+	bystander := pod("bystander", nil)
+	require.NoError(t, admin.Create(t.Context(), bystander))
+	probe(t, r.start(t))
+
 	for _, obj := range []client.Object{pod("other", nil), pod("other", labels.Set{"example.com/role": "x"}), contract.In(b.Namespace, contract.Secret("other"))} {
 		require.ErrorContains(t, admin.Create(t.Context(), obj), "not today")
 	}
@@ -218,6 +222,17 @@ func TestAWebhookThatDeniesAllSparesWhatItNeeds(t *testing.T) {
 	binding := &corev1.Binding{ObjectMeta: metav1.ObjectMeta{Name: "own"}, Target: corev1.ObjectReference{Kind: "Node", Name: "n"}}
 	require.NoError(t, b.Client.CoreV1().Pods(b.Namespace).Bind(t.Context(), binding, metav1.CreateOptions{}))
 	require.NoError(t, admin.Delete(t.Context(), own))
+	_, err := b.Client.CoreV1().ServiceAccounts(b.Namespace).CreateToken(t.Context(), b.Namespace+"-webhook", &authenticationv1.TokenRequest{}, metav1.CreateOptions{})
+	require.NoError(t, err)
+	slice := func(service string) client.Object {
+		return &discoveryv1.EndpointSlice{AddressType: discoveryv1.AddressTypeIPv4, ObjectMeta: metav1.ObjectMeta{
+			Namespace: b.Namespace, Name: service, Labels: labels.Set{discoveryv1.LabelServiceName: service},
+		}}
+	}
+	require.NoError(t, admin.Create(t.Context(), slice("hook")))
+	require.ErrorContains(t, admin.Create(t.Context(), slice("other")), "not today")
+	disguise := client.RawPatch(types.MergePatchType, []byte(`{"metadata": {"labels": {"example.com/role": "hook"}}}`))
+	require.ErrorContains(t, admin.Patch(t.Context(), bystander, disguise), "not today")
 	require.NoError(t, admin.Create(t.Context(), &coordinationv1.Lease{ObjectMeta: metav1.ObjectMeta{Namespace: b.Namespace, Name: "a"}}))
 	require.NoError(t, r.config.Certificates.Rotate(t.Context()))
 }
@@ -260,6 +275,7 @@ func TestARollingUpdateAndARotationUnderLoadMissNothing(t *testing.T) {
 		r := newReplica(t, b, c)
 		// Fail-open, so that a failed call and a gap both show as a missing label.
 		r.config.URL, r.config.FailurePolicy, r.config.Timeout = url, registrationv1.Ignore, time.Duration(20+release)*time.Second
+		r.config.Drain = 2 * time.Second
 		webhooks = append(webhooks, r.start(t))
 		service.change(func(ready []replica) []replica { return append(ready, r) })
 		return r
@@ -292,8 +308,8 @@ func TestARollingUpdateAndARotationUnderLoadMissNothing(t *testing.T) {
 	for old := range 3 {
 		newest = add(1)
 		moreLoad()
+		webhooks[old].Kill() // as in Kubernetes, the signal comes before the Service has heard
 		service.change(func(ready []replica) []replica { return ready[1:] })
-		webhooks[old].Kill()
 		require.NoError(t, webhooks[old].Wait())
 		moreLoad()
 	}

@@ -9,6 +9,7 @@ require (
 	github.com/oklog/run v1.2.0
 	github.com/kubekeep/kubekeep v0.0.0-00010101000000-000000000000
 	github.com/stretchr/testify v1.12.1
+	go.uber.org/goleak v1.3.0
 	golang.org/x/sync v0.22.0
 	k8s.io/api v0.37.2
 	k8s.io/apiextensions-apiserver v0.37.2

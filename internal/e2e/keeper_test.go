@@ -37,7 +37,7 @@ func stopAtEnd(t *testing.T, w lifecycle.Worker) {
 // restartServer returns once the new server lets requests through.
 func restartServer(t *testing.T) {
 	t.Helper()
-	require.NoError(t, plane.Restart())
+	require.NoError(t, errors.Join(plane.StopServer(), plane.StartServer()))
 	eventually(t, func() error { return admin.List(t.Context(), &corev1.ConfigMapList{}) })
 }
 

@@ -30,9 +30,9 @@ func Desired(obj runtime.Object, dropNulls bool) (map[string]any, error) {
 // the server sets.
 func Observed(obj runtime.Object) (map[string]any, error) { return converter{}.object(obj) }
 
-// Ignored reports whether the field is the server's to set. parent is "" at the
+// ignored reports whether the field is the server's to set. parent is "" at the
 // top of an object.
-func Ignored(parent, name string) bool {
+func ignored(parent, name string) bool {
 	if parent == "" {
 		return name == "status"
 	}
@@ -73,7 +73,7 @@ func (c converter) object(obj runtime.Object) (map[string]any, error) {
 
 // enter returns the converter for a field's value, or false to skip the field.
 func (c converter) enter(name string, depth int) (converter, bool) {
-	if depth == 0 && Ignored("", name) || c.skipMetadata && Ignored("metadata", name) {
+	if depth == 0 && ignored("", name) || c.skipMetadata && ignored("metadata", name) {
 		return c, false
 	}
 	c.skipMetadata = depth == 0 && name == "metadata"

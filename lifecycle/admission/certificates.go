@@ -76,9 +76,10 @@ func (c CertificateConfig) validate() error {
 // replicas share, and renews them without a failed call. It is a lifecycle.Worker.
 type Certificates struct {
 	worker
-	config  CertificateConfig
-	secrets typedcorev1.SecretInterface
-	current atomic.Pointer[material]
+	config    CertificateConfig
+	secrets   typedcorev1.SecretInterface
+	startedAt time.Time
+	current   atomic.Pointer[material]
 	// changed tells the timer that the material has.
 	changed chan struct{}
 
@@ -93,7 +94,7 @@ func StartCertificates(ctx context.Context, config CertificateConfig) (*Certific
 		return nil, fmt.Errorf("start certificates: %w", err)
 	}
 	config.Hosts = slices.Clone(config.Hosts)
-	c := &Certificates{config: config, secrets: config.Client.CoreV1().Secrets(config.Namespace), changed: make(chan struct{}, 1)}
+	c := &Certificates{config: config, startedAt: time.Now(), secrets: config.Client.CoreV1().Secrets(config.Namespace), changed: make(chan struct{}, 1)}
 	var err error
 	if c.worker, err = startWorker(ctx, lifecycle.Plan{Name: "certificates " + config.Secret}, c.setUp); err != nil {
 		return nil, err
@@ -187,11 +188,13 @@ func (c *Certificates) step(ctx context.Context, rotate bool) error {
 	return err
 }
 
+// published reports whether the API servers have had time to load bundle. A
+// process that has just started cannot tell, as its webhooks are yet to attach.
 func (c *Certificates) published(bundle []byte) bool {
-	all := true
+	all := time.Since(c.startedAt) >= c.config.Overlap
 	for w := range c.webhooks.Range {
 		last := w.(*Webhook).published.Load()
-		all = all && last != nil && bytes.Equal(*last, bundle)
+		all = all && last != nil && bytes.Equal(last.bundle, bundle) && time.Since(last.since) >= c.config.Overlap/2
 	}
 	return all
 }

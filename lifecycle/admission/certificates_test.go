@@ -88,6 +88,8 @@ func TestANewCAIsNotUsedUntilItIsRegistered(t *testing.T) {
 		down.Store(true)
 		require.NoError(t, c.Rotate(t.Context()))
 		<-time.After(10 * time.Minute)
+		require.NoError(t, stop(f.certificates(t, host))) // another replica tries to start
+		synctest.Wait()
 		require.Equal(t, before, verify(t, c, f.registeredBundle(t), host))
 		down.Store(false)
 		<-time.After(10 * time.Minute)

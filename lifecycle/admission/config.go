@@ -58,9 +58,9 @@ type Config struct {
 	// OwnPods are the labels of the replicas' Pods. Empty means the Service's
 	// selector, or failing that every Pod in Namespace.
 	OwnPods labels.Set
-	// ReviewOwnObjects lets Rules match those Pods, the Secret of Certificates, and
-	// Leases. They are left out by default: while the webhook is down, it could
-	// not come up again.
+	// ReviewOwnObjects lets Rules match those Pods, their tokens and endpoints, the
+	// Secret of Certificates, and Leases. They are left out by default: while the
+	// webhook is down, it could not come up again.
 	ReviewOwnObjects bool
 
 	// Probe registers a second entry, which [Webhook.Probe] needs.
@@ -106,6 +106,9 @@ func (c Config) validate() error {
 	require(c.Certificates == nil || len(c.CABundle) == 0, "Config.Certificates and Config.CABundle are both set")
 	require(c.Timeout >= time.Second && c.Timeout <= 30*time.Second, "Config.Timeout is not between 1 and 30 seconds")
 	require(c.Drain >= 0, "Config.Drain is negative")
+	if c.Service != "" {
+		errs = append(errs, invalid("Config.Service", validation.IsDNS1123Label(c.Service)))
+	}
 	if len(c.OwnPods) > 0 {
 		_, err := labels.SelectorFor(c.OwnPods)
 		require(err == nil, fmt.Sprint("Config.OwnPods: ", err))

@@ -10,6 +10,7 @@ import (
 
 	registrationv1 "k8s.io/api/admissionregistration/v1"
 	coordinationv1 "k8s.io/api/coordination/v1"
+	discoveryv1 "k8s.io/api/discovery/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/kubekeep/kubekeep/labels"
@@ -94,15 +95,26 @@ func (c Config) exclusions() (conditions []registrationv1.MatchCondition) {
 		return fmt.Sprintf("has(request.%s) && request.%[1]s == %q", field, value)
 	}
 	exclude(coordinationv1.GroupName, "leases")
-	labelled := []string{"o != null"}
-	for _, key := range slices.Sorted(maps.Keys(c.OwnPods)) {
-		labelled = append(labelled, fmt.Sprintf("has(o.metadata) && has(o.metadata.labels) && %q in o.metadata.labels && o.metadata.labels[%[1]q] == %q", key, c.OwnPods[key]))
-	}
+	here := equals("namespace", c.Namespace)
 	// A Binding, by which the scheduler places a Pod, does not carry its labels.
-	exclude("", "pods", equals("namespace", c.Namespace),
-		fmt.Sprintf("(%s || [object, oldObject].exists(o, %s))", equals("subResource", "binding"), strings.Join(labelled, " && ")))
+	exclude("", "pods", here, fmt.Sprintf("(%s || %s)", equals("subResource", "binding"), labelled(c.OwnPods)))
+	if c.Service != "" {
+		exclude("", "serviceaccounts", here, equals("subResource", "token"))
+		exclude("", "endpoints", here, equals("name", c.Service))
+		exclude(discoveryv1.GroupName, "endpointslices", here, labelled(labels.Set{discoveryv1.LabelServiceName: c.Service}))
+	}
 	if certificates := c.Certificates; certificates != nil {
 		exclude("", "secrets", equals("namespace", certificates.config.Namespace), equals("name", certificates.config.Secret))
 	}
 	return conditions
+}
+
+// labelled tests both versions of an object, so that an update cannot escape
+// review by adding the labels.
+func labelled(set labels.Set) string {
+	tests := []string{"true"}
+	for _, key := range slices.Sorted(maps.Keys(set)) {
+		tests = append(tests, fmt.Sprintf("has(o.metadata) && has(o.metadata.labels) && %q in o.metadata.labels && o.metadata.labels[%[1]q] == %q", key, set[key]))
+	}
+	return fmt.Sprintf("[object, oldObject].all(o, o == null || %s)", strings.Join(tests, " && "))
 }

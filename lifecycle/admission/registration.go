@@ -27,7 +27,7 @@ type registration struct {
 	name   string
 	client apply.Client
 	source keeper.Source
-	ensure func(context.Context, []registrationv1.MutatingWebhook) (ensure.Action, error)
+	ensure func(context.Context, []registrationv1.MutatingWebhook) error
 }
 
 func newRegistration(c Config) registration {
@@ -44,13 +44,13 @@ func registrationOf[T ensure.Object, L runtime.Object](client interface {
 ) registration {
 	return registration{
 		name: name, client: apply.Adapt(client), source: keeper.Object(client, name),
-		ensure: func(ctx context.Context, entries []registrationv1.MutatingWebhook) (ensure.Action, error) {
+		ensure: func(ctx context.Context, entries []registrationv1.MutatingWebhook) error {
 			desired, err := apply.As[T](&configuration{ObjectMeta: metav1.ObjectMeta{Name: name}, Webhooks: entries}, schema.GroupVersionKind{})
 			if err != nil {
-				return "", err
+				return err
 			}
-			result, _, err := ensure.Ensure(ctx, client, fieldManager, desired)
-			return result.Action, err
+			_, _, err = ensure.Ensure(ctx, client, fieldManager, desired)
+			return err
 		},
 	}
 }

@@ -1,6 +1,7 @@
 package admission
 
 import (
+	"bytes"
 	"context"
 	"errors"
 	"fmt"
@@ -13,6 +14,7 @@ import (
 	registrationv1 "k8s.io/api/admissionregistration/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/client-go/util/retry"
+	"k8s.io/utils/ptr"
 
 	"github.com/kubekeep/kubekeep/ensure"
 	"github.com/kubekeep/kubekeep/internal/await"
@@ -32,10 +34,17 @@ type Webhook struct {
 	registration registration
 	roster       roster
 	keeper       *keeper.Keeper
-	// published is the CA bundle that this replica last found registered.
-	published atomic.Pointer[[]byte]
-	// created and started say how far the start got.
-	created, started atomic.Bool
+	published    atomic.Pointer[publication]
+	// first says that the entries were not registered before this start.
+	first, started atomic.Bool
+	// lapsed is when a renewal of the Lease last failed.
+	lapsed atomic.Pointer[time.Time]
+}
+
+// publication is the CA bundle that a replica has found registered, and since when.
+type publication struct {
+	bundle []byte
+	since  time.Time
 }
 
 // Start mounts the handler, registers it, and keeps the registration until Kill.
@@ -120,6 +129,11 @@ func (w *Webhook) join(ctx context.Context) error {
 	if _, err := w.roster.others(ctx); err != nil { // fail now for a missing permission
 		return err
 	}
+	live, err := w.registration.read(ctx)
+	if err != nil {
+		return err
+	}
+	w.first.Store(live == nil || w.ownEntry(live) == nil)
 	return retry.OnError(retry.DefaultRetry, apierrors.IsNotFound, func() error {
 		err := w.register(ctx)
 		if err == nil {
@@ -141,12 +155,12 @@ func (w *Webhook) register(ctx context.Context) error {
 		}
 		bundle = certificates.CABundle()
 	}
-	action, err := w.registration.ensure(ctx, w.trusting(bundle))
-	if err != nil {
+	if err := w.registration.ensure(ctx, w.trusting(bundle)); err != nil {
 		return err
 	}
-	w.published.Store(&bundle)
-	w.created.CompareAndSwap(false, action == ensure.Created)
+	if last := w.published.Load(); last == nil || !bytes.Equal(last.bundle, bundle) {
+		w.published.Store(&publication{bundle, time.Now()})
+	}
 	return nil
 }
 
@@ -175,6 +189,7 @@ func (w *Webhook) keep(ctx context.Context, c *lifecycle.Catacomb) (err error) {
 	return c.Go("lease", func(ctx context.Context) error {
 		for await.Sleep(ctx, renewPeriod) == nil {
 			if err := w.roster.renew(ctx); err != nil && ctx.Err() == nil {
+				w.lapsed.Store(new(time.Now()))
 				logr.FromContextOrDiscard(ctx).Error(err, "cannot renew the replica's Lease")
 			}
 			w.keeper.Poke() // to notice replicas that have crashed or left
@@ -191,7 +206,8 @@ func (w *Webhook) leave(ctx context.Context) error {
 	if err := w.roster.leave(ctx); err != nil {
 		return err
 	}
-	if !w.started.Load() && !w.created.Load() {
+	// After an outage, the other replicas' Leases may be stale although they live.
+	if lapsed := w.lapsed.Load(); !w.started.Load() && !w.first.Load() || lapsed != nil && time.Since(*lapsed) < leaseDuration {
 		return nil
 	}
 	return retry.RetryOnConflict(retry.DefaultBackoff, func() error {
@@ -211,9 +227,15 @@ func (w *Webhook) leave(ctx context.Context) error {
 
 // failsClosed also heeds what is registered, which a newer release may have changed.
 func (w *Webhook) failsClosed(live *configuration) bool {
-	return w.config.FailurePolicy == registrationv1.Fail || slices.ContainsFunc(live.Webhooks, func(entry registrationv1.MutatingWebhook) bool {
-		return entry.Name == w.entries[0].Name && (entry.FailurePolicy == nil || *entry.FailurePolicy == registrationv1.Fail)
-	})
+	entry := w.ownEntry(live)
+	return w.config.FailurePolicy == registrationv1.Fail || entry != nil && ptr.Deref(entry.FailurePolicy, registrationv1.Fail) == registrationv1.Fail
+}
+
+func (w *Webhook) ownEntry(live *configuration) *registrationv1.MutatingWebhook {
+	if i := slices.IndexFunc(live.Webhooks, func(entry registrationv1.MutatingWebhook) bool { return entry.Name == w.entries[0].Name }); i >= 0 {
+		return &live.Webhooks[i]
+	}
+	return nil
 }
 
 func (w *Webhook) drain() error {

@@ -1,6 +1,7 @@
 package admission_test
 
 import (
+	"bytes"
 	"context"
 	"errors"
 	"testing"
@@ -79,6 +80,22 @@ func TestAStopUnregistersThenDrainsThenUnmounts(t *testing.T) {
 		require.NoError(t, w.Wait())
 		require.False(t, mounted(config))
 		require.Empty(t, f.leases(t))
+	})
+}
+
+// Replicas of two releases meet in a rolling update, so these names are fixed.
+func TestWhatAReplicaStores(t *testing.T) {
+	bubble(t, func(t *testing.T, f fixture) {
+		config := f.config()
+		config.Probe = true
+		start(t, config)
+		lease, live := f.leases(t)[0], contract.Read(t, f.hooks, "hook")
+		require.Equal(t, map[string]string{"admission.kubekeep/replica-of": "mutating.hook"}, lease.Labels)
+		require.NotEmpty(t, lease.Annotations["admission.kubekeep/spec"])
+		require.Equal(t, lease.Name, live.Annotations["admission.kubekeep/last-joined"])
+		require.Contains(t, live.Annotations, "applied.kubekeep/kubekeep-admission")
+		require.Equal(t, [2]string{"hook.admission.kubekeep", "hook.probe.admission.kubekeep"}, [2]string{live.Webhooks[0].Name, live.Webhooks[1].Name})
+		require.Equal(t, "/k8s/admission/my-app-0e86b84b266ac700", admission.PathFor("My_App"))
 	})
 }
 
@@ -193,6 +210,19 @@ func TestCrashedReplicasLeaveNoGrowingTrace(t *testing.T) {
 		require.Len(t, f.leases(t), 1)
 		require.NoError(t, stop(w))
 		contract.Absent(t, f.hooks, "hook")
+	})
+}
+
+func TestAFailedStartTakesItsEntryOutOfASharedConfiguration(t *testing.T) {
+	bubble(t, func(t *testing.T, f fixture) {
+		theirs := &configuration{ObjectMeta: metav1.ObjectMeta{Name: "hook"}, Webhooks: []registrationv1.MutatingWebhook{{Name: "theirs.example.com"}}}
+		contract.Must(t, f.hooks, theirs, ensure.Created)
+		f.Client.PrependReactor("patch", "mutatingwebhookconfigurations", func(a clienttesting.Action) (bool, runtime.Object, error) {
+			return bytes.Contains(a.(clienttesting.PatchAction).GetPatch(), []byte("last-joined")), nil, errors.New("boom")
+		})
+		_, err := admission.Start(t.Context(), f.config())
+		require.ErrorContains(t, err, "boom")
+		require.Equal(t, theirs.Webhooks, contract.Read(t, f.hooks, "hook").Webhooks)
 	})
 }
 

@@ -2,8 +2,8 @@
 package controlplane
 
 import (
+	"bytes"
 	"errors"
-	"fmt"
 	"net/http"
 	"os"
 	"os/exec"
@@ -48,8 +48,14 @@ func Start() (*Plane, error) {
 	server.CertDir = dir // envtest would delete its own on a restart
 	// The server dials a webhook Service's cluster IP, so that is on loopback too.
 	server.Configure().Set("bind-address", "127.0.0.1").Set("advertise-address", "127.0.0.1").
-		Set("endpoint-reconciler-type", "none").Set("service-cluster-ip-range", "127.1.0.0/16").
-		Set("shutdown-watch-termination-grace-period", "1s").Set("shutdown-send-retry-after", "true")
+		Set("endpoint-reconciler-type", "none").Set("service-cluster-ip-range", "127.1.0.0/16")
+	// Without these, which old servers lack, open watches hold up a stop for a minute.
+	usage, _ := exec.Command(filepath.Join(os.Getenv("KUBEBUILDER_ASSETS"), "kube-apiserver"), "--help").Output()
+	for flag, value := range map[string]string{"shutdown-watch-termination-grace-period": "1s", "shutdown-send-retry-after": "true"} {
+		if bytes.Contains(usage, []byte(flag)) {
+			server.Configure().Set(flag, value)
+		}
+	}
 	if p.Config, err = p.env.Start(); err != nil {
 		return nil, errors.Join(err, os.RemoveAll(dir))
 	}
@@ -79,14 +85,11 @@ func (p *Plane) StartControllers() (bool, error) {
 	return true, nil
 }
 
-// Restart stops the API server and starts it again on the same port and data.
-func (p *Plane) Restart() error {
-	server := p.env.ControlPlane.GetAPIServer()
-	if err := server.Stop(); err != nil {
-		return fmt.Errorf("stop the API server: %w", err)
-	}
-	return server.Start()
-}
+// StopServer stops the API server, and leaves etcd running.
+func (p *Plane) StopServer() error { return p.env.ControlPlane.GetAPIServer().Stop() }
+
+// StartServer starts it again on the same port and data.
+func (p *Plane) StartServer() error { return p.env.ControlPlane.GetAPIServer().Start() }
 
 // Stop ends every process and removes its files.
 func (p *Plane) Stop() error {

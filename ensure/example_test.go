@@ -1,0 +1,58 @@
+package ensure_test
+
+import (
+	"context"
+	"crypto/rand"
+	"fmt"
+
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/client-go/informers"
+	"k8s.io/client-go/kubernetes/fake"
+
+	"github.com/kubekeep/kubekeep/ensure"
+	"github.com/kubekeep/kubekeep/ensure/ensuretest"
+)
+
+func ExampleEnsure() {
+	configMaps := fake.NewClientset().CoreV1().ConfigMaps("shop")
+	for _, colour := range []string{"green", "green", "blue"} {
+		desired := &corev1.ConfigMap{ObjectMeta: metav1.ObjectMeta{Name: "settings"}, Data: map[string]string{"colour": colour}}
+		result, _, err := ensure.Ensure(context.Background(), configMaps, "my-app", desired)
+		fmt.Println(result.Action, result.Changed, err)
+	}
+	// Output:
+	// created [] <nil>
+	// unchanged [] <nil>
+	// updated [data.colour] <nil>
+}
+
+func ExampleInitial() {
+	secrets := fake.NewClientset().CoreV1().Secrets("shop")
+	for range 2 { // each start of the service makes up a password; only the first counts
+		desired := &corev1.Secret{ObjectMeta: metav1.ObjectMeta{Name: "db"}, StringData: map[string]string{"password": rand.Text()}}
+		result, _, err := ensure.Ensure(context.Background(), secrets, "my-app", desired, ensure.Initial("data.password"))
+		fmt.Println(result.Action, err)
+	}
+	// Output:
+	// created <nil>
+	// unchanged <nil>
+}
+
+func ExampleCached() {
+	ctx, cancel := context.WithCancel(context.Background())
+	clientset := ensuretest.New().Client
+	factory := informers.NewSharedInformerFactory(clientset, 0)
+	defer factory.Shutdown()
+	defer cancel()
+	configMaps := ensure.Cached(clientset.CoreV1().ConfigMaps("shop"), factory.Core().V1().ConfigMaps().Lister().ConfigMaps("shop"))
+	factory.Start(ctx.Done())
+
+	for range 2 {
+		result, _, err := ensure.Ensure(ctx, configMaps, "my-app", &corev1.ConfigMap{ObjectMeta: metav1.ObjectMeta{Name: "settings"}})
+		fmt.Println(result.Action, err)
+	}
+	// Output:
+	// created <nil>
+	// unchanged <nil>
+}
