@@ -49,6 +49,8 @@ linters:
         - name: var-naming
   exclusions:
     rules:
+      # A test's function often has a signature that it is given.
+      - {path: _test\.go, linters: [unparam], text: is always nil}
       # These tests are about the deprecated fake.
       - {path: _test\.go, linters: [staticcheck], text: "SA1019: .*NewSimpleClientset"}
 issues:

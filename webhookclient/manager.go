@@ -82,10 +82,10 @@ func (m *ClientManager) HookClient(config ClientConfig) (*rest.RESTClient, error
 	return h.client, nil
 }
 
-func (m *ClientManager) cached(key uint64, config *ClientConfig) *hook {
+func (m *ClientManager) cached(key uint64, id *identity, caBundle []byte) *hook {
 	found, _ := m.index.Load(key)
 	h, _ := found.(*hook)
-	if h == nil || h.identity != config.identity() || h.pool.caBundle != string(config.CABundle) {
+	if h == nil || h.identity != *id || h.pool.caBundle != string(caBundle) {
 		return nil
 	}
 	// A hook in the newest quarter is far from eviction, and need not move.
@@ -99,22 +99,25 @@ func (m *ClientManager) cached(key uint64, config *ClientConfig) *hook {
 }
 
 func (m *ClientManager) hookFor(config *ClientConfig) (*hook, error) {
-	key := maphash.Comparable(m.seed, config.identity()) ^ maphash.Bytes(m.seed, config.CABundle)
-	h, kind := m.cached(key, config), EventHit
+	id := config.identity()
+	key := maphash.Comparable(m.seed, id) ^ maphash.Bytes(m.seed, config.CABundle)
+	h, kind := m.cached(key, &id, config.CABundle), EventHit
 	if h == nil {
 		var err error
 		if h, kind, err = m.buildOnce(key, *config); err != nil {
 			return nil, err
 		}
 	}
-	m.observe(Event{Kind: kind, Webhook: config.Name, Host: h.pool.host})
+	if m.observer != nil {
+		m.observer(Event{Kind: kind, Webhook: config.Name, Host: h.pool.host})
+	}
 	return h, nil
 }
 
 func (m *ClientManager) buildOnce(key uint64, config ClientConfig) (*hook, EventKind, error) {
 	kind := EventHit
 	built, err, _ := m.building.Do(fmt.Sprintf("%#v%s", config.identity(), config.CABundle), func() (any, error) {
-		if h := m.cached(key, &config); h != nil {
+		if h := m.cached(key, new(config.identity()), config.CABundle); h != nil {
 			return h, nil
 		}
 		kind = EventMiss

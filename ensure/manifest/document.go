@@ -5,7 +5,9 @@ import (
 	"bytes"
 	"encoding/json"
 	"errors"
+	"fmt"
 	"io"
+	"strings"
 	"sync/atomic"
 
 	utilyaml "k8s.io/apimachinery/pkg/util/yaml"
@@ -82,5 +84,26 @@ func (d document) parse(aliasBytes *atomic.Int64) ([]any, error) {
 	if err != nil && !errors.Is(err, errAliases) { // again, so that its line numbers are the file's
 		_, err = parseYAML(append(bytes.Repeat([]byte("\n"), d.line-1), bytes.TrimPrefix(d.text, []byte("\ufeff"))...), &atomic.Int64{})
 	}
+	if err != nil && strings.HasPrefix(err.Error(), "yaml: ") {
+		err = fmt.Errorf("%w%s", err, d.hint())
+	}
 	return values, err
+}
+
+// hint points out what is hard to see in an editor, and that the parser's own
+// messages do not name.
+func (d document) hint() string {
+	number := d.line
+	for line := range bytes.Lines(d.text) {
+		switch {
+		case bytes.HasPrefix(line, []byte("```")):
+			return fmt.Sprintf("; line %d is a Markdown fence", number)
+		case bytes.HasPrefix(line, []byte("\t")):
+			return fmt.Sprintf("; line %d is indented with a tab", number)
+		case bytes.ContainsRune(line, '\u00a0'):
+			return fmt.Sprintf("; line %d has a no-break space", number)
+		}
+		number++
+	}
+	return ""
 }

@@ -7,9 +7,9 @@ import (
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
-	utiljson "k8s.io/apimachinery/pkg/util/json"
 
 	"github.com/kubekeep/kubekeep/internal/kinds"
+	"github.com/kubekeep/kubekeep/internal/rawjson"
 	"github.com/kubekeep/kubekeep/internal/tree"
 )
 
@@ -59,11 +59,26 @@ func (b *Body) ownedFields(live Object) (owned fieldSet, ok bool) {
 	}
 	entries := live.GetManagedFields()
 	if i := appliedEntry(entries, b.Owner); i >= 0 {
-		e := entries[i]
-		return owned, e.APIVersion == apiVersion && e.FieldsV1 != nil &&
-			utiljson.Unmarshal(e.FieldsV1.GetRawBytes(), (*map[string]any)(&owned)) == nil
+		if entries[i].FieldsV1 == nil {
+			return nil, false
+		}
+		owned, err := parseFieldSet(entries[i].FieldsV1.GetRawBytes())
+		return owned, err == nil && entries[i].APIVersion == apiVersion
 	}
 	return nil, true
+}
+
+// parseFieldSet needs no general decoder, as every value is again an object.
+func parseFieldSet(data []byte) (set map[string]any, err error) {
+	err = rawjson.Members(data, func(key, value []byte) error {
+		if set == nil {
+			set = map[string]any{}
+		}
+		below, err := parseFieldSet(value)
+		set[string(key)] = below
+		return err
+	})
+	return set, err
 }
 
 type matcher struct {

@@ -32,6 +32,8 @@ const (
 type installer struct {
 	name    string
 	install func(workload, phase)
+	// loop marks a peer that makes one request at a time.
+	loop bool
 	// namespace holds its latest install, at revision.
 	namespace string
 	revision  int
@@ -58,9 +60,9 @@ func (s *session) installers(config *rest.Config) []*installer {
 			must(flux.ApplyAll(ctx, slices.Clone(w.manifests), ssa.DefaultApplyOptions()))
 		}},
 		{name: "CreateOrUpdate, 16 at once", install: eachAt(16, mutate)},
-		{name: "CreateOrUpdate, a loop", install: eachAt(1, mutate)},
-		{name: "client.Apply, a loop", install: eachAt(1, func(w workload, i int) { clientApply(ctx, peer, w.manifests[i]) })},
-		{name: "create, else update", install: eachAt(1, func(w workload, i int) {
+		{name: "CreateOrUpdate, a loop", loop: true, install: eachAt(1, mutate)},
+		{name: "client.Apply, a loop", loop: true, install: eachAt(1, func(w workload, i int) { clientApply(ctx, peer, w.manifests[i]) })},
+		{name: "create, else update", loop: true, install: eachAt(1, func(w workload, i int) {
 			err := peer.Create(ctx, w.typed[i].DeepCopyObject().(client.Object))
 			if apierrors.IsAlreadyExists(err) {
 				err = peer.Update(ctx, w.typed[i].DeepCopyObject().(client.Object))
@@ -134,7 +136,12 @@ func (s *session) benchBundle(n int, latency time.Duration) {
 		}
 		var contenders []contender
 		for _, in := range installers {
-			contenders = append(contenders, s.contenderFor(in, n, phase(p)))
+			c := s.contenderFor(in, n, phase(p))
+			if in.loop && n > 400 && latency > 0 { // a minute each, spent waiting
+				c = s.contenderFor(in, n/10, phase(p))
+				c.name, c.per = c.name+" (ten times a tenth)", 0.1
+			}
+			contenders = append(contenders, c)
 		}
 		last := len(contenders) - 1
 		if config := s.delayed(latency); phase(p) == nothingChanged {

@@ -19,8 +19,8 @@ type contender struct {
 	run  func()
 	// before, if set, prepares each run and is not timed.
 	before func()
-	// per is how many operations one run makes, if more than one.
-	per int
+	// per is how many operations one run makes; zero means one.
+	per float64
 	// reference marks a contender that is no peer, and always gets its turns.
 	reference bool
 }
@@ -78,7 +78,7 @@ func (s *session) race(work string, contenders ...contender) []timing {
 			if turn > 0 && outclassed(contenders, samples, i) {
 				continue
 			}
-			samples[i] = append(samples[i], float64(c.sample(s.ctx, batches[i]))/float64(batches[i]*max(c.per, 1)))
+			samples[i] = append(samples[i], float64(c.sample(s.ctx, batches[i]))/float64(batches[i])/cmp.Or(c.per, 1))
 		}
 	}
 	fmt.Print(work, ":")

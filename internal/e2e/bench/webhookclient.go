@@ -51,7 +51,7 @@ func burst(name string, callers, repeat int, call func()) contender {
 	if callers == 1 {
 		return contender{name: name, run: call}
 	}
-	return contender{name: name, per: callers * repeat, run: func() {
+	return contender{name: name, per: float64(callers * repeat), run: func() {
 		var running sync.WaitGroup
 		for range callers {
 			running.Go(func() {
@@ -85,7 +85,7 @@ func benchWebhookClient(s *session) {
 						hit(webhookclient.ClientConfigService{Name: "hook", Namespace: "shop", Path: path})
 					}
 				})
-				c.per = max(c.per, 1) * len(paths)
+				c.per = max(c.per, 1) * float64(len(paths))
 				return c
 			}
 			s.compare(work, 10,

@@ -1,0 +1,103 @@
+package e2e_test
+
+import (
+	"fmt"
+	"io/fs"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"regexp"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/require"
+)
+
+const module = "github.com/kubekeep/kubekeep"
+
+func read(t *testing.T, path ...string) string {
+	t.Helper()
+	data, err := os.ReadFile(filepath.Join(path...))
+	require.NoError(t, err)
+	return string(data)
+}
+
+func goBlocks(t *testing.T, page string) (blocks []string) {
+	for _, match := range regexp.MustCompile("(?s)```go\n(.*?)```").FindAllStringSubmatch(read(t, repositoryRoot, page), -1) {
+		blocks = append(blocks, match[1])
+	}
+	return blocks
+}
+
+// The README's code runs in a module outside the checkout. Every other module
+// comes from the local cache, so nothing goes over the network.
+func TestANewModuleCanUseTheLibrary(t *testing.T) {
+	require.NotContains(t, read(t, repositoryRoot, "go.mod"), "replace")
+	in := func(dir string, env []string, args ...string) string {
+		command := exec.CommandContext(t.Context(), args[0], args[1:]...)
+		command.Dir, command.Env = dir, append(os.Environ(), env...)
+		return run(t, command)
+	}
+	write := func(text string, path ...string) {
+		require.NoError(t, os.MkdirAll(filepath.Dir(filepath.Join(path...)), 0o750))
+		require.NoError(t, os.WriteFile(filepath.Join(path...), []byte(text), 0o600))
+	}
+	cache := strings.TrimSpace(in("", nil, "go", "env", "GOMODCACHE"))
+	cached := "file://" + filepath.Join(cache, "cache", "download")
+
+	repository, proxy := t.TempDir(), t.TempDir()
+	require.NoError(t, fs.WalkDir(os.DirFS(repositoryRoot), ".", func(path string, entry fs.DirEntry, err error) error {
+		if path == ".git" && entry.IsDir() || path == "internal/e2e" {
+			return fs.SkipDir
+		}
+		if err == nil && path != ".git" && entry.Type().IsRegular() {
+			write(read(t, repositoryRoot, path), repository, path)
+		}
+		return err
+	}))
+	git := []string{"GIT_ALLOW_PROTOCOL=file", "GIT_CONFIG_GLOBAL=" + os.DevNull, "GIT_CONFIG_COUNT=3",
+		"GIT_CONFIG_KEY_0=url.file://" + repository + ".insteadOf", "GIT_CONFIG_VALUE_0=https://" + module,
+		"GIT_CONFIG_KEY_1=user.name", "GIT_CONFIG_VALUE_1=test", "GIT_CONFIG_KEY_2=user.email", "GIT_CONFIG_VALUE_2=test@example.com"}
+	for _, command := range []string{"git init -q", "git add -A", "git commit -qm test"} {
+		in(repository, git, strings.Fields(command)...)
+	}
+
+	for _, source := range []string{"git", "zip"} {
+		t.Run(source, func(t *testing.T) {
+			version := fmt.Sprintf("v0.0.1-%s%d", source, time.Now().UnixNano()) // one that the cache has never seen
+			t.Cleanup(func() { forget(t, cache, version) })
+			env := append([]string{"GOFLAGS=-mod=mod -modcacherw -buildvcs=false", "GOSUMDB=off", "GOWORK=off", "GOPROXY=file://" + proxy + "," + cached}, git...)
+			if source == "git" {
+				in(repository, git, "git", "tag", version)
+				env = append(env, "GONOPROXY="+module)
+			} else {
+				files := filepath.Join(proxy, module, "@v", version)
+				write(read(t, repository, "go.mod"), files+".mod")
+				write(`{"Version": "`+version+`"}`, files+".info")
+				in(repository, git, "git", "archive", "--format=zip", "--prefix="+module+"@"+version+"/", "-o", files+".zip", "HEAD")
+			}
+			user, blocks := t.TempDir(), goBlocks(t, "README.md")
+			require.Len(t, blocks, 2)
+			write("module example.com/user\n\ngo 1.26.0\n\nrequire "+module+" "+version+"\n", user, "go.mod")
+			write(blocks[0], user, "main.go")
+			write(blocks[1], user, "main_test.go")
+			require.True(t, strings.HasSuffix(in(user, env, "go", "run", "."), "created\nunchanged\n"))
+			require.Contains(t, in(user, env, "go", "test", "-v", "."), "--- PASS")
+		})
+	}
+}
+
+// forget takes the test's own version of the library out of the module cache.
+func forget(t *testing.T, cache, version string) {
+	downloads, err := filepath.Glob(filepath.Join(cache, "cache", "download", module, "@v", version+".*"))
+	require.NoError(t, err)
+	for _, path := range append(downloads, filepath.Join(cache, module+"@"+version)) {
+		require.NoError(t, os.RemoveAll(path))
+	}
+}
+
+func TestTheLeaseRecipeInTheManualIsTheTestedOne(t *testing.T) {
+	blocks := goBlocks(t, "docs/lifecycle.md")
+	require.Contains(t, read(t, "keeper_test.go"), blocks[len(blocks)-1])
+}
