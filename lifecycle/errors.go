@@ -62,7 +62,7 @@ func withoutStop(ctx context.Context, err error) error {
 
 // without looks at each part of err on its own: errors.Is would also drop a
 // real error that is joined to a cancellation.
-func without(err, ended, cause error) (rest error, changed bool) { //nolint:staticcheck // the error is the value here
+func without(err, ended, cause error) (rest error, changed bool) {
 	if err == nil {
 		return nil, false
 	}

@@ -146,6 +146,9 @@ func (op *operation) appendMembers(found []*member, at resource.Place, objects [
 		if apply.WrittenBy(obj, op.manager) {
 			m := newMember(at, obj.GetName())
 			m.live, found = obj, append(found, m)
+			if at.GroupKind() == kinds.ClusterRole && apply.WrittenBy(obj, "clusterrole-aggregation-controller") {
+				m.tier = aggregatedRoles
+			}
 		}
 	}
 	return found

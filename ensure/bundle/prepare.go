@@ -120,7 +120,9 @@ func (in *install) prepare() error {
 		if m := in.members[i]; m.Err == nil {
 			var err error
 			m.job.Body, err = apply.Prepare(m.ref(), in.manager, m.source, m.job.Options)
-			m.fail(err)
+			if m.fail(err); err == nil && m.job.Aggregates() {
+				m.tier = aggregatedRoles
+			}
 		}
 	})
 	return failures(in.members)

@@ -17,6 +17,9 @@ const (
 	// foundations are what admission looks up when the next tier is written: a
 	// binding's role, a token's account, a claim's quota and class.
 	foundations
+	// aggregatedRoles go before the roles that they gather. Otherwise their
+	// controller may apply the new rules just after the delete, which creates them anew.
+	aggregatedRoles
 	configuration
 	workloads
 	customResources
@@ -49,13 +52,13 @@ func tierOf(gvk schema.GroupVersionKind) tier {
 // writeOrder has webhooks last, as one that fails closed would refuse the
 // objects that its own backend needs.
 func writeOrder() [][]tier {
-	return [][]tier{{namespaces, definitions}, {foundations}, {configuration}, {workloads, customResources}, {apiServices, webhooks}}
+	return [][]tier{{namespaces, definitions}, {foundations, aggregatedRoles}, {configuration}, {workloads, customResources}, {apiServices, webhooks}}
 }
 
 // deleteOrder has custom resources, and with their CRDs other people's, go while
 // the operator that finalizes them still runs.
 func deleteOrder() []tier {
-	return []tier{webhooks, customResources, definitions, apiServices, workloads, configuration, foundations, namespaces}
+	return []tier{webhooks, customResources, definitions, apiServices, workloads, configuration, aggregatedRoles, foundations, namespaces}
 }
 
 func inTiers(members []*member, tiers ...tier) (found []*member) {

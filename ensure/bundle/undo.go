@@ -48,7 +48,7 @@ func (in *install) cleanup(ctx context.Context) ensure.Cleanup {
 		if m.Action == ensure.Created && !m.Undone && !m.job.DryRun {
 			slim := newMember(m.place, m.Name)
 			slim.Action, slim.outcome.Object = m.Action, &metav1.PartialObjectMetadata{ObjectMeta: metav1.ObjectMeta{UID: m.outcome.Object.GetUID()}}
-			created = append(created, slim)
+			slim.tier, created = m.tier, append(created, slim)
 		}
 	}
 	op, recorded, done := in.operation, in.recorded, len(created) == 0 && (in.recorded != nil || in.parent.stored == nil)

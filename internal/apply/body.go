@@ -130,6 +130,11 @@ func builtInShape(gvk schema.GroupVersionKind) *tree.Type {
 	return nil
 }
 
+// Aggregates reports whether the body is a ClusterRole whose rules a controller sets.
+func (b *Body) Aggregates() bool {
+	return b.GVK.GroupKind() == kinds.ClusterRole && b.content["aggregationRule"] != nil
+}
+
 // normaliseKind rewrites what the server would store differently, since such a
 // body would never match its live object.
 func (b *Body) normaliseKind() {
@@ -140,7 +145,7 @@ func (b *Body) normaliseKind() {
 			tree.EnsureMap(b.content, "data")[key] = []byte(text)
 		}
 		delete(b.content, "stringData")
-	case gk == kinds.ClusterRole && b.content["aggregationRule"] != nil:
+	case b.Aggregates():
 		delete(b.content, "rules")
 	case gk.Group == kinds.RBACGroup:
 		if roleRef := tree.Map(b.content["roleRef"]); roleRef["apiGroup"] == "" {

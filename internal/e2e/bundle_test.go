@@ -100,6 +100,21 @@ webhooks:
 	require.Equal(t, []string{"ConfigMap", "Deployment", hook.GetKind(), hook.GetKind(), "Deployment", "ConfigMap"}, order)
 }
 
+func TestAnAggregatedRoleIsDeletedBeforeItsParts(t *testing.T) {
+	needControllers(t)
+	b := newBackend(t)
+	role := func(name, rest string) ensure.Object {
+		return contract.Parse(t, fmt.Sprintf("{apiVersion: rbac.authorization.k8s.io/v1, kind: ClusterRole, metadata: {name: %s-%s, labels: {%[1]s: %[2]s}}, %s}", b.Namespace, name, rest))
+	}
+	whole := role("whole", "aggregationRule: {clusterRoleSelectors: [{matchLabels: {"+b.Namespace+": part}}]}")
+	b.Install(t, contract.Objects{role("part", "rules: [{apiGroups: [a], resources: [b], verbs: [get]}]"), whole}, contract.Summary(2, 0, 0, 0))
+	until(t, func() bool { return len(contract.Read(t, b.Client.RbacV1().ClusterRoles(), whole.GetName()).Rules) > 0 })
+	var order []string
+	_, err := bundle.Delete(t.Context(), b.Bundles, b.ID(), bundle.Concurrency(1), bundle.Progress(func(c bundle.Change) { order = append(order, c.Name) }))
+	require.NoError(t, err)
+	require.Equal(t, []string{b.Namespace + "-whole", b.Namespace + "-part"}, order)
+}
+
 func TestAnUnrelatedAggregatedAPIThatIsDownHasNoEffect(t *testing.T) {
 	installGadgets(t)
 	b := newBackend(t)
