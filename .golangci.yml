@@ -26,7 +26,7 @@ linters:
           list-mode: strict
           allow: [$gostd]
         standalone-packages:
-          files: ["**/labels/*.go", "**/webhookclient/*.go", "!$test"]
+          files: ["**/labels/*.go", "**/webhookclient/*.go", "!$test", "!**/internal/e2e/**"]
           deny:
             - {pkg: github.com/kubekeep/kubekeep/ensure, desc: this package stands alone}
             - {pkg: github.com/kubekeep/kubekeep/labels, desc: this package stands alone}

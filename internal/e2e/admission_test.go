@@ -28,6 +28,7 @@ import (
 	rbacv1 "k8s.io/api/rbac/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/apimachinery/pkg/util/uuid"
 	"k8s.io/client-go/kubernetes"
 	"k8s.io/client-go/rest"
 	"sigs.k8s.io/controller-runtime/pkg/client"
@@ -152,7 +153,7 @@ func (r *replica) serveAsService(t *testing.T, b contract.Backend) {
 func shopCreator(t *testing.T, b contract.Backend) func() (app string, err error) {
 	configMaps := kubernetes.NewForConfigOrDie(account(t, b, "shop", []rbacv1.PolicyRule{grant("", "configmaps", "create")}, nil)).CoreV1().ConfigMaps(b.Namespace)
 	return func() (string, error) {
-		created, err := configMaps.Create(t.Context(), &corev1.ConfigMap{ObjectMeta: metav1.ObjectMeta{GenerateName: "a-"}}, metav1.CreateOptions{})
+		created, err := configMaps.Create(t.Context(), contract.ConfigMap(string(uuid.NewUUID())), metav1.CreateOptions{})
 		return created.Labels[labels.Convention{}.Key()], err
 	}
 }

@@ -33,7 +33,8 @@ type GadgetSpec struct {
 }
 
 func (g *Gadget) DeepCopyObject() runtime.Object {
-	return &Gadget{g.TypeMeta, *g.ObjectMeta.DeepCopy(), GadgetSpec{g.Spec.Size, maps.Clone(g.Spec.Settings)}}
+	meta := g.ObjectMeta
+	return &Gadget{g.TypeMeta, *meta.DeepCopy(), GadgetSpec{g.Spec.Size, maps.Clone(g.Spec.Settings)}}
 }
 
 var gadgetVersion = schema.GroupVersion{Group: "e2e.example.com", Version: "v1"}
