@@ -65,8 +65,7 @@ func (c Change) String() string {
 	return line
 }
 
-// Notable reports whether anything happened to the object.
-func (c Change) Notable() bool {
+func (c Change) notable() bool {
 	return c.Err != nil || c.Action != ensure.Unchanged && c.Action != ensure.Exists && c.Action != Skipped
 }
 
@@ -97,7 +96,7 @@ func (r Report) Summary() string {
 func (r Report) String() string {
 	var b strings.Builder
 	for _, change := range r.Changes {
-		if change.Notable() {
+		if change.notable() {
 			b.WriteString(change.String() + "\n" + change.Diff)
 		}
 	}

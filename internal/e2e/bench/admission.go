@@ -30,7 +30,7 @@ func (a apps) Default(ctx context.Context, pod *corev1.Pod) error {
 	return err
 }
 
-func benchAdmission(s *session) {
+func benchAdmission(s *runner) {
 	mapping := apps{"account": "shop"}
 	for _, size := range reviewSizes() {
 		body := must(json.Marshal(admissionv1.AdmissionReview{

@@ -39,7 +39,7 @@ type installer struct {
 	revision  int
 }
 
-func (s *session) ensureBundle(cluster *bundle.Cluster, w workload, p phase) {
+func (s *runner) ensureBundle(cluster *bundle.Cluster, w workload, p phase) {
 	report, _, err := bundle.Ensure(s.ctx, cluster, bundle.ID{Namespace: w.namespace, Name: "bench"}, w.typed)
 	check(err)
 	n := len(w.typed)
@@ -47,7 +47,7 @@ func (s *session) ensureBundle(cluster *bundle.Cluster, w workload, p phase) {
 }
 
 // installers returns ours, Flux, the other peers, and last the floor.
-func (s *session) installers(config *rest.Config) []*installer {
+func (s *runner) installers(config *rest.Config) []*installer {
 	ctx, cluster, peer := s.ctx, must(bundle.Connect(config)), must(client.New(config, client.Options{}))
 	flux := newFlux(peer)
 	eachAt := func(width int, step func(workload, int)) func(workload, phase) {
@@ -83,7 +83,7 @@ func (s *session) installers(config *rest.Config) []*installer {
 	}
 }
 
-func (s *session) contenderFor(in *installer, n int, p phase) contender {
+func (s *runner) contenderFor(in *installer, n int, p phase) contender {
 	var w workload
 	return contender{name: in.name, run: func() { in.install(w, p) }, before: func() {
 		if p == firstInstall || in.namespace == "" {
@@ -100,7 +100,7 @@ func (s *session) contenderFor(in *installer, n int, p phase) contender {
 }
 
 // delayed returns a config whose every request takes that much longer.
-func (s *session) delayed(by time.Duration) *rest.Config {
+func (s *runner) delayed(by time.Duration) *rest.Config {
 	if by == 0 {
 		return s.plane().Config
 	}
@@ -110,7 +110,7 @@ func (s *session) delayed(by time.Duration) *rest.Config {
 	})
 }
 
-func benchBundles(s *session) {
+func benchBundles(s *runner) {
 	for _, n := range []int{40, 400, 4000} {
 		for _, latency := range []time.Duration{0, 5 * time.Millisecond} {
 			s.benchBundle(n, latency)
@@ -119,7 +119,7 @@ func benchBundles(s *session) {
 	s.benchGrowth()
 }
 
-func (s *session) benchBundle(n int, latency time.Duration) {
+func (s *runner) benchBundle(n int, latency time.Duration) {
 	subject := fmt.Sprintf("bundle of %d, loopback, ", n)
 	if latency > 0 {
 		subject = fmt.Sprintf("bundle of %d, +%v, ", n, latency)
@@ -168,7 +168,7 @@ func (s *session) benchBundle(n int, latency time.Duration) {
 
 // benchGrowth sets ten times the objects against ten calls, so that 10/11 is the
 // target of at most 11 times the cost.
-func (s *session) benchGrowth() {
+func (s *runner) benchGrowth() {
 	for p, name := range []string{firstInstall: "first install", nothingChanged: "nothing changed"} {
 		work := "growth from 400 to 4,000 objects, " + name
 		if !s.filter.MatchString(work) {

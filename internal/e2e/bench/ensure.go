@@ -28,7 +28,7 @@ func configMap(name string, keys, valueSize int) *corev1.ConfigMap {
 	return cm
 }
 
-func benchEnsure(s *session) {
+func benchEnsure(s *runner) {
 	configMaps := func(c kubernetes.Interface, f informers.SharedInformerFactory, ns string) (ensure.Client[*corev1.ConfigMap], ensure.Lister[*corev1.ConfigMap]) {
 		return c.CoreV1().ConfigMaps(ns), f.Core().V1().ConfigMaps().Lister().ConfigMaps(ns)
 	}
@@ -41,7 +41,7 @@ func benchEnsure(s *session) {
 	ensureUnchanged(s, "1 MB ConfigMap of 1,000 keys", configMap("", 1000, 1000), configMaps)
 }
 
-func ensureUnchanged[T ensure.Object](s *session, subject string, template T,
+func ensureUnchanged[T ensure.Object](s *runner, subject string, template T,
 	clients func(kubernetes.Interface, informers.SharedInformerFactory, string) (ensure.Client[T], ensure.Lister[T]),
 ) {
 	plain, fromCache := "Ensure, nothing changed, "+subject, "Ensure with Cached, nothing changed, "+subject

@@ -10,7 +10,7 @@ import (
 
 // benchFootprint builds the programs in bench/minimal, stripped, and counts the
 // modules that each links.
-func benchFootprint(s *session) {
+func benchFootprint(s *runner) {
 	dir := must(os.MkdirTemp("", "kubekeep-bench"))
 	defer func() { check(os.RemoveAll(dir)) }()
 	measure := func(program string) (megabytes, modules float64) {

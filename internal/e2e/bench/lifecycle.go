@@ -34,7 +34,7 @@ func startAll(n int, start func(child func(context.Context) error)) {
 	started.Wait()
 }
 
-func benchLifecycle(s *session) {
+func benchLifecycle(s *runner) {
 	const children = 10_000
 	if work := "catacomb, 10,000 children started and stopped"; s.filter.MatchString(work) {
 		t := s.race(work,

@@ -23,8 +23,8 @@ import (
 	"github.com/kubekeep/kubekeep/internal/e2e/controlplane"
 )
 
-// session is one run of the benchmarks.
-type session struct {
+// runner holds what the benchmarks share.
+type runner struct {
 	ctx     context.Context
 	filter  *regexp.Regexp
 	budget  time.Duration
@@ -40,21 +40,21 @@ func main() {
 
 	ctx, cancel := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM, syscall.SIGPIPE)
 	ctrllog.SetLogger(logr.Discard())
-	s := &session{ctx: ctx, filter: regexp.MustCompile(*filter), budget: *budget}
+	s := &runner{ctx: ctx, filter: regexp.MustCompile(*filter), budget: *budget}
 	defer s.stopPlane()
 	defer cancel()
 	if *profile != "" {
 		check(pprof.StartCPUProfile(must(os.Create(*profile))))
 		defer pprof.StopCPUProfile()
 	}
-	for _, suite := range []func(*session){benchEnsure, benchLifecycle, benchWebhookClient, benchAdmission, benchBundles, benchManifests, benchOperations, benchShapes, benchFakes, benchFootprint} {
+	for _, suite := range []func(*runner){benchEnsure, benchLifecycle, benchWebhookClient, benchAdmission, benchBundles, benchManifests, benchOperations, benchShapes, benchFakes, benchFootprint} {
 		suite(s)
 	}
 	printTable(s.rows)
 }
 
 // plane returns the control plane, which it starts if none is running.
-func (s *session) plane() *controlplane.Plane {
+func (s *runner) plane() *controlplane.Plane {
 	if s.running == nil {
 		s.running = must(controlplane.Start())
 	}
@@ -62,14 +62,14 @@ func (s *session) plane() *controlplane.Plane {
 }
 
 // stopPlane keeps the objects of one benchmark from slowing the next.
-func (s *session) stopPlane() {
+func (s *runner) stopPlane() {
 	if s.running != nil {
 		check(s.running.Stop())
 		s.running = nil
 	}
 }
 
-func (s *session) namespace() string {
+func (s *runner) namespace() string {
 	namespaces := kubernetes.NewForConfigOrDie(s.plane().Config).CoreV1().Namespaces()
 	return must(namespaces.Create(s.ctx, &corev1.Namespace{ObjectMeta: metav1.ObjectMeta{GenerateName: "bench-"}}, metav1.CreateOptions{})).Name
 }

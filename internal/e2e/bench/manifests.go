@@ -23,7 +23,7 @@ import (
 	"github.com/kubekeep/kubekeep/labels"
 )
 
-func benchManifests(s *session) {
+func benchManifests(s *runner) {
 	files, err := corpus.Load()
 	if errors.Is(err, fs.ErrNotExist) {
 		fmt.Println("public manifests skipped:", err)
@@ -45,7 +45,7 @@ func benchManifests(s *session) {
 // benchManifest leaves out webhooks, which have no backend, and custom
 // resources, which the peers cannot install with their CRDs in one call. Its
 // Namespaces exist throughout.
-func (s *session) benchManifest(file corpus.File) {
+func (s *runner) benchManifest(file corpus.File) {
 	s.stopPlane()
 	ctx, config, id := s.ctx, s.plane().Config, bundle.ID{Namespace: s.namespace(), Name: "bench"}
 	cluster, peer := must(bundle.Connect(config)), must(client.New(config, client.Options{}))

@@ -62,7 +62,7 @@ func (c contender) sample(ctx context.Context, n int) (took time.Duration) {
 
 // race times the contenders in turns, so that a slow spell of the machine hits
 // them all. Each turn is a batch long enough to include its garbage collection.
-func (s *session) race(work string, contenders ...contender) []timing {
+func (s *runner) race(work string, contenders ...contender) []timing {
 	const minTurns, maxTurns = 3, 21
 	batches, samples := make([]int, len(contenders)), make([][]float64, len(contenders))
 	for i, c := range contenders { // also the warm-up
@@ -116,7 +116,7 @@ type row struct {
 }
 
 // report adds a row that sets ours against the fastest of peers.
-func (s *session) report(work string, target float64, ours timing, peers ...timing) {
+func (s *runner) report(work string, target float64, ours timing, peers ...timing) {
 	if len(peers) == 0 {
 		s.rows = append(s.rows, row{work: work, ours: ours.String()})
 		return
@@ -126,7 +126,7 @@ func (s *session) report(work string, target float64, ours timing, peers ...timi
 }
 
 // compare races the contenders, ours first, and reports the result.
-func (s *session) compare(work string, target float64, contenders ...contender) {
+func (s *runner) compare(work string, target float64, contenders ...contender) {
 	timings := s.race(work, contenders...)
 	s.report(work, target, timings[0], timings[1:]...)
 }

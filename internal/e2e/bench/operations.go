@@ -21,7 +21,7 @@ import (
 )
 
 // benchOperations times the entry points that have no target.
-func benchOperations(s *session) {
+func benchOperations(s *runner) {
 	s.stopPlane()
 	for _, row := range []struct {
 		work       string
@@ -39,16 +39,16 @@ func benchOperations(s *session) {
 	}
 }
 
-func (s *session) operations() operations {
+func (s *runner) operations() operations {
 	config := s.plane().Config
 	return operations{
-		session: s, namespace: s.namespace(), clientset: kubernetes.NewForConfigOrDie(config),
+		runner: s, namespace: s.namespace(), clientset: kubernetes.NewForConfigOrDie(config),
 		peer: must(client.New(config, client.Options{})), cluster: must(bundle.Connect(config)),
 	}
 }
 
 type operations struct {
-	*session
+	*runner
 	namespace string
 	clientset kubernetes.Interface
 	peer      client.Client

@@ -39,7 +39,7 @@ func customKind(namespace, kind string, fields, resources int) []*unstructured.U
 type bundles = [][]*unstructured.Unstructured
 
 // benchShapes times runs in which nothing changed, on inputs unlike the main one.
-func benchShapes(s *session) {
+func benchShapes(s *runner) {
 	for _, shape := range []struct {
 		name  string
 		build func(namespace string) bundles
@@ -93,7 +93,7 @@ func benchShapes(s *session) {
 	s.stopPlane()
 }
 
-func benchFakes(s *session) {
+func benchFakes(s *runner) {
 	const work = "a test on a new fake: create, no change and update of a Deployment"
 	if !s.filter.MatchString(work) {
 		return

@@ -64,7 +64,7 @@ func burst(name string, callers, repeat int, call func()) contender {
 	}}
 }
 
-func benchWebhookClient(s *session) {
+func benchWebhookClient(s *runner) {
 	server := hooktest.Start(hooktest.NewCA(), hooktest.Allow)
 	defer server.Close()
 	versions := []schema.GroupVersion{admissionv1.SchemeGroupVersion}
