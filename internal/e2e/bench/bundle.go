@@ -11,6 +11,8 @@ import (
 	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/client-go/rest"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
@@ -32,6 +34,8 @@ const (
 type installer struct {
 	name    string
 	install func(workload, phase)
+	// prepare, if set, comes before each install and is not timed.
+	prepare func(workload, phase)
 	// loop marks a peer that makes one request at a time.
 	loop bool
 	// namespace holds its latest install, at revision.
@@ -46,7 +50,7 @@ func (s *runner) ensureBundle(cluster *bundle.Cluster, w workload, p phase) {
 	expect(report.Count(ensure.Created, ensure.Updated), map[phase]int{firstInstall: n, tenthChanged: n / 10}[p])
 }
 
-// installers returns ours, Flux, the other peers, and last the floor.
+// installers returns ours, Flux, the other peers, the bare requests, and last the floor.
 func (s *runner) installers(config *rest.Config) []*installer {
 	ctx, cluster, peer := s.ctx, must(bundle.Connect(config)), must(client.New(config, client.Options{}))
 	flux := newFlux(peer)
@@ -54,6 +58,8 @@ func (s *runner) installers(config *rest.Config) []*installer {
 		return func(w workload, _ phase) { batch.Each(len(w.typed), width, func(i int) { step(w, i) }) }
 	}
 	mutate := func(w workload, i int) { createOrUpdate(ctx, peer, w.typed[i]) }
+	bare := s.bare(config)
+	var reads, applies []*http.Request
 	return []*installer{
 		{name: "kubekeep", install: func(w workload, p phase) { s.ensureBundle(cluster, w, p) }},
 		{name: "Flux", install: func(w workload, _ phase) {
@@ -69,33 +75,39 @@ func (s *runner) installers(config *rest.Config) []*installer {
 			}
 			check(err)
 		})},
+		{name: bareName, install: func(workload, phase) { bare.send(reads, applies) }, prepare: func(w workload, p phase) {
+			reads, applies = bare.reads(w.manifests, benchSelector, metadataOnly, 0), bare.applies(w.toWrite(p))
+		}},
 		{name: "floor", install: func(w workload, p phase) {
 			lists := []client.ObjectList{&corev1.ConfigMapList{}, &corev1.SecretList{}, &corev1.ServiceList{}, &appsv1.DeploymentList{}}
 			batch.Each(len(lists), 4, func(i int) {
 				check(peer.List(ctx, lists[i], client.InNamespace(w.namespace), client.MatchingLabels(labels.ForApp("bench"))))
 			})
-			batch.Each(len(w.typed), 16, func(i int) {
-				if p == firstInstall || p == tenthChanged && w.edited[i] {
-					clientApply(ctx, peer, w.manifests[i])
-				}
-			})
+			needed := w.toWrite(p)
+			batch.Each(len(needed), 16, func(i int) { clientApply(ctx, peer, needed[i]) })
 		}},
 	}
 }
 
 func (s *runner) contenderFor(in *installer, n int, p phase) contender {
 	var w workload
-	return contender{name: in.name, run: func() { in.install(w, p) }, before: func() {
+	load := func(p phase) {
+		if w = newWorkload(in.namespace, n, in.revision); in.prepare != nil {
+			in.prepare(w, p)
+		}
+	}
+	return contender{name: in.name, reference: in.name == bareName, run: func() { in.install(w, p) }, before: func() {
 		if p == firstInstall || in.namespace == "" {
 			in.namespace, in.revision = s.namespace(), 0
 			if p != firstInstall {
-				in.install(newWorkload(in.namespace, n, 0), firstInstall)
+				load(firstInstall)
+				in.install(w, firstInstall)
 			}
 		}
 		if p == tenthChanged {
 			in.revision++
 		}
-		w = newWorkload(in.namespace, n, in.revision)
+		load(p)
 	}}
 }
 
@@ -117,6 +129,7 @@ func benchBundles(s *runner) {
 		}
 	}
 	s.benchGrowth()
+	s.benchBusy()
 }
 
 func (s *runner) benchBundle(n int, latency time.Duration) {
@@ -134,35 +147,76 @@ func (s *runner) benchBundle(n int, latency time.Duration) {
 			s.stopPlane()
 			installers = s.installers(s.delayed(latency))
 		}
+		switch contenders := s.bundleContenders(installers, n, latency, phase(p)); phase(p) {
+		case firstInstall: // its targets name only Flux and the floor
+			bare, floor := contenders[len(contenders)-2], contenders[len(contenders)-1]
+			floor.reference = true
+			t := s.race(work, contenders[0], contenders[1], bare, floor)
+			s.report(work, 2.5, t[0], t[1], t[2])
+			s.report(work, 1/1.15, t[0], t[3], t[2])
+		case nothingChanged:
+			config, ours := s.delayed(latency), installers[0]
+			contenders[0].before()
+			w := newWorkload(ours.namespace, n, ours.revision)
+			fresh := contender{name: "kubekeep, new Cluster", run: func() { s.ensureBundle(must(bundle.Connect(config)), w, nothingChanged) }}
+			s.compareUnchanged(work, contenders[0], fresh, s.bare(config), w.manifests, benchSelector, contenders[1:len(contenders)-2]...)
+		case tenthChanged:
+			s.compare(work, 2.5, contenders[:len(contenders)-1]...)
+		}
+	}
+}
+
+func (s *runner) bundleContenders(installers []*installer, n int, latency time.Duration, p phase) (contenders []contender) {
+	for _, in := range installers {
+		c := s.contenderFor(in, n, p)
+		if in.loop && n > 400 && latency > 0 { // a minute each, spent waiting
+			c = s.contenderFor(in, n/10, p)
+			c.name, c.per = c.name+" (ten times a tenth)", 0.1
+		}
+		contenders = append(contenders, c)
+	}
+	return contenders
+}
+
+// compareUnchanged reports on a used and a new Cluster. Nothing is written, so
+// each contender is set up once and then runs in batches.
+func (s *runner) compareUnchanged(work string, used, fresh contender, b bare, objects []*unstructured.Unstructured, selector string, peers ...contender) {
+	contenders := append([]contender{used, fresh, b.reading(objects, selector, whole), b.reading(objects, selector, metadataOnly)}, peers...)
+	for i, c := range contenders {
+		if c.before != nil {
+			c.before()
+			contenders[i].before = nil
+		}
+	}
+	t := s.race(work, contenders...)
+	s.report(work+", used Cluster", 8, t[0], t[3:]...)
+	s.report(work+", new Cluster", 3, t[1], append(t[4:], t[2])...)
+}
+
+// benchBusy calls again and again while another client writes, as in a real
+// cluster. The API server then holds up a LIST that closely follows another.
+func (s *runner) benchBusy() {
+	for _, n := range []int{40, 400} {
+		work := fmt.Sprintf("bundle of %d, nothing changed, 20 calls in a row beside another writer", n)
+		if !s.filter.MatchString(work) {
+			continue
+		}
+		s.stopPlane()
+		o, installers, turn := s.operations(), s.installers(s.plane().Config), 0
 		var contenders []contender
-		for _, in := range installers {
-			c := s.contenderFor(in, n, phase(p))
-			if in.loop && n > 400 && latency > 0 { // a minute each, spent waiting
-				c = s.contenderFor(in, n/10, phase(p))
-				c.name, c.per = c.name+" (ten times a tenth)", 0.1
+		for _, in := range []*installer{installers[0], installers[2]} {
+			c := s.contenderFor(in, n, nothingChanged)
+			call := c.run
+			c.per, c.run = 20, func() {
+				for range 20 {
+					turn++
+					check(o.peer.Create(s.ctx, &corev1.ServiceAccount{ObjectMeta: metav1.ObjectMeta{Namespace: o.namespace, Name: fmt.Sprint("a", turn)}}))
+					call()
+				}
 			}
 			contenders = append(contenders, c)
 		}
-		last := len(contenders) - 1
-		if config := s.delayed(latency); phase(p) == nothingChanged {
-			var w workload
-			contenders = append(contenders, contender{
-				name:   "kubekeep, new Cluster",
-				before: func() { w = newWorkload(installers[0].namespace, n, installers[0].revision) },
-				run:    func() { s.ensureBundle(must(bundle.Connect(config)), w, nothingChanged) },
-			})
-		}
-		contenders[last].reference, contenders[1].reference = true, phase(p) == firstInstall
-		switch t := s.race(work, contenders...); phase(p) {
-		case firstInstall:
-			s.report(work, 2.5, t[0], t[1])
-			s.report(work, 1/1.15, t[0], t[last])
-		case nothingChanged:
-			s.report(work+", used Cluster", 8, t[0], t[1:last]...)
-			s.report(work+", new Cluster", 3, t[last+1], t[1:last]...)
-		case tenthChanged:
-			s.report(work, 2.5, t[0], t[1:last]...)
-		}
+		s.compare(work, 0, contenders...)
 	}
 }
 
@@ -191,7 +245,8 @@ func (s *runner) benchGrowth() {
 		t := s.race(work, sized(0, 4000), sized(1, 400))
 		s.report(work+", time", 10.0/11, t[0], timing{"10 x 400", 10 * t[1].each})
 		s.rows = append(s.rows, row{
-			work + ", memory allocated", fmt.Sprintf("%.3g MB", allocated[0]), fmt.Sprintf("%.3g MB (10 x 400)", 10*allocated[1]), 10 * allocated[1] / allocated[0], 10.0 / 11,
+			work: work + ", memory allocated", ours: fmt.Sprintf("%.3g MB", allocated[0]),
+			peer: fmt.Sprintf("%.3g MB (10 x 400)", 10*allocated[1]), ratio: 10 * allocated[1] / allocated[0], target: 10.0 / 11,
 		})
 	}
 }

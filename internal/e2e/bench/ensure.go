@@ -8,6 +8,7 @@ import (
 	"github.com/fluxcd/pkg/ssa"
 	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/client-go/informers"
 	"k8s.io/client-go/kubernetes"
 	"sigs.k8s.io/controller-runtime/pkg/cache"
@@ -80,8 +81,9 @@ func ensureUnchanged[T ensure.Object](s *runner, subject string, template T,
 		t := s.race(plain, append(pair(direct, peer),
 			contender{name: "client.Apply", run: func() { clientApply(ctx, peer, applied) }},
 			contender{name: "Flux", run: func() { expect(must(flux.Apply(ctx, fluxed, ssa.DefaultApplyOptions())).Action, ssa.UnchangedAction) }},
+			s.bare(config).reading([]*unstructured.Unstructured{asManifest(ours)}, "", whole),
 		)...)
-		s.report(plain, 0.9, t[0], t[1])
+		s.report(plain, 0.9, t[0], t[1], t[4])
 		s.report(plain, 2, t[0], t[2:]...)
 	}
 	if s.filter.MatchString(fromCache) {

@@ -25,8 +25,8 @@ func benchFootprint(s *runner) {
 			size, modules := measure(pair[0])
 			peerSize, peerModules := measure(pair[1])
 			s.rows = append(s.rows,
-				row{work + ", binary", fmt.Sprintf("%.1f MB", size), fmt.Sprintf("%.1f MB (%s)", peerSize, pair[1]), peerSize / size, 0},
-				row{work + ", modules", fmt.Sprint(modules), fmt.Sprintf("%v (%s)", peerModules, pair[1]), peerModules / modules, 0})
+				row{work: work + ", binary", ours: fmt.Sprintf("%.1f MB", size), peer: fmt.Sprintf("%.1f MB (%s)", peerSize, pair[1]), ratio: peerSize / size},
+				row{work: work + ", modules", ours: fmt.Sprint(modules), peer: fmt.Sprintf("%v (%s)", peerModules, pair[1]), ratio: peerModules / modules})
 		}
 	}
 }

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
+	"net/http"
 	"slices"
 	"strings"
 	"time"
@@ -49,7 +50,7 @@ func (s *runner) benchManifest(file corpus.File) {
 	s.stopPlane()
 	ctx, config, id := s.ctx, s.plane().Config, bundle.ID{Namespace: s.namespace(), Name: "bench"}
 	cluster, peer := must(bundle.Connect(config)), must(client.New(config, client.Options{}))
-	flux := newFlux(peer)
+	flux, bare, selector := newFlux(peer), s.bare(config), id.Selector().String()
 	var objects []*unstructured.Unstructured
 	for _, obj := range file.Objects {
 		switch gvk := obj.GroupVersionKind(); {
@@ -77,11 +78,18 @@ func (s *runner) benchManifest(file corpus.File) {
 			}
 		}
 	}
+	sending := func(few int, toWrite func() []*unstructured.Unstructured) contender {
+		var reads, applies []*http.Request
+		return contender{name: bareName, reference: true, run: func() { bare.send(reads, applies) }, before: func() {
+			reads, applies = bare.reads(objects, selector, metadataOnly, few), bare.applies(toWrite())
+		}}
+	}
 	if work := file.Name + ", first install"; s.filter.MatchString(work) {
 		staged := ssa.DefaultApplyOptions() // it too waits for CRDs
 		staged.WaitInterval = 20 * time.Millisecond
 		s.compare(work, 2.5, contender{name: "kubekeep", before: uninstall, run: func() { ours(cluster) }},
-			contender{name: "Flux", before: uninstall, run: func() { must(flux.ApplyAllStaged(ctx, slices.Clone(objects), staged)) }})
+			contender{name: "Flux", before: uninstall, run: func() { must(flux.ApplyAllStaged(ctx, slices.Clone(objects), staged)) }},
+			sending(0, func() []*unstructured.Unstructured { uninstall(); return objects }))
 		uninstall()
 	}
 	if !s.filter.MatchString(file.Name + ", nothing changed, 10% changed") {
@@ -92,21 +100,21 @@ func (s *runner) benchManifest(file corpus.File) {
 	ours(cluster)
 	withFlux()
 	unchanged := func(cluster *bundle.Cluster) { expect(ours(cluster).Count(ensure.Unchanged), len(objects)) }
-	t := s.race(file.Name+", nothing changed",
-		contender{name: "kubekeep", run: func() { unchanged(cluster) }},
-		contender{name: "kubekeep, new Cluster", run: func() { unchanged(must(bundle.Connect(config))) }},
+	s.compareUnchanged(file.Name+", nothing changed", contender{name: "kubekeep", run: func() { unchanged(cluster) }},
+		contender{name: "kubekeep, new Cluster", run: func() { unchanged(must(bundle.Connect(config))) }}, bare, objects, selector,
 		contender{name: "Flux", run: withFlux}, contender{name: "CreateOrUpdate, 16 at once", run: mutate})
-	s.report(file.Name+", nothing changed, used Cluster", 8, t[0], t[2:]...)
-	s.report(file.Name+", nothing changed, new Cluster", 3, t[1], t[2:]...)
 
 	revision := 0
-	edit := func() {
+	edit := func() (edited []*unstructured.Unstructured) {
 		ours(cluster) // the peers' writes were drift
 		for i := len(objects) - 1; i >= 0; i -= 10 {
 			revision++
 			objects[i].SetLabels(labels.Merge(objects[i].GetLabels(), labels.Set{"revision": fmt.Sprint(revision)}))
+			edited = append(edited, objects[i])
 		}
+		return edited
 	}
-	s.compare(file.Name+", 10% changed", 2.5, contender{name: "kubekeep", before: edit, run: func() { ours(cluster) }},
-		contender{name: "Flux", before: edit, run: withFlux}, contender{name: "CreateOrUpdate, 16 at once", before: edit, run: mutate})
+	before := func() { edit() }
+	s.compare(file.Name+", 10% changed", 2.5, contender{name: "kubekeep", before: before, run: func() { ours(cluster) }},
+		contender{name: "Flux", before: before, run: withFlux}, contender{name: "CreateOrUpdate, 16 at once", before: before, run: mutate}, sending(2, edit))
 }

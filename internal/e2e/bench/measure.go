@@ -43,12 +43,17 @@ func (t timing) String() string {
 	return fmt.Sprintf("%.3g ns", t.each)
 }
 
+// listPause keeps a contender's LIST from being held up by the one before it.
+// After a write, the API server lets each kind's cache catch up ten times a second.
+const listPause = 100 * time.Millisecond
+
 // sample runs c n times and returns the time that they took.
 func (c contender) sample(ctx context.Context, n int) (took time.Duration) {
 	check(ctx.Err())
 	if c.before != nil {
 		c.before()
 		runtime.GC()
+		time.Sleep(listPause)
 	}
 	pprof.Do(ctx, pprof.Labels("contender", c.name), func(context.Context) {
 		start := time.Now()
@@ -70,7 +75,7 @@ func (s *runner) race(work string, contenders ...contender) []timing {
 			batches[i] *= 2
 		}
 	}
-	deadline := time.Now().Add(2 * s.budget * time.Duration(len(contenders)))
+	deadline := time.Now().Add((2*s.budget + maxTurns*listPause/2) * time.Duration(len(contenders)))
 	for turn := 0; turn < minTurns || turn < maxTurns && time.Now().Before(deadline); turn++ {
 		for offset := range contenders {
 			i := (turn + offset) % len(contenders)
@@ -93,15 +98,15 @@ func (s *runner) race(work string, contenders ...contender) []timing {
 	return timings
 }
 
-// outclassed reports whether a peer took over a second, and is so far behind
-// another that more turns would not change the result.
+// outclassed reports whether a peer is so slow, and so far behind another, that
+// more turns would not change the result.
 func outclassed(contenders []contender, samples [][]float64, i int) bool {
 	isPeer := func(i int) bool {
 		return !contenders[i].reference && !strings.HasPrefix(contenders[i].name, "kubekeep")
 	}
 	own := slices.Min(samples[i])
 	for other := range contenders {
-		if own > 1e9 && isPeer(i) && isPeer(other) && 2*slices.Min(samples[other]) < own {
+		if own > 250e6 && isPeer(i) && isPeer(other) && 2*slices.Min(samples[other]) < own {
 			return true
 		}
 	}
@@ -113,16 +118,23 @@ type row struct {
 	work, ours, peer string
 	// ratio is the peer's cost over ours; a target of zero is none.
 	ratio, target float64
+	// bare is the time of the bare requests, with the ratio that they would get.
+	bare string
 }
 
-// report adds a row that sets ours against the fastest of peers.
-func (s *runner) report(work string, target float64, ours timing, peers ...timing) {
-	if len(peers) == 0 {
-		s.rows = append(s.rows, row{work: work, ours: ours.String()})
-		return
+// report adds a row that sets ours against the fastest of the others, of which
+// one may be the bare requests.
+func (s *runner) report(work string, target float64, ours timing, others ...timing) {
+	r := row{work: work, ours: ours.String(), target: target}
+	isBare := func(t timing) bool { return t.name == bareName }
+	if peers := slices.DeleteFunc(slices.Clone(others), isBare); len(peers) > 0 {
+		best := slices.MinFunc(peers, func(a, b timing) int { return cmp.Compare(a.each, b.each) })
+		r.peer, r.ratio = fmt.Sprintf("%s (%s)", best, best.name), best.each/ours.each
+		if i := slices.IndexFunc(others, isBare); i >= 0 {
+			r.bare = fmt.Sprintf("%s (%.2fx)", others[i], best.each/others[i].each)
+		}
 	}
-	best := slices.MinFunc(peers, func(a, b timing) int { return cmp.Compare(a.each, b.each) })
-	s.rows = append(s.rows, row{work, ours.String(), fmt.Sprintf("%s (%s)", best, best.name), best.each / ours.each, target})
+	s.rows = append(s.rows, r)
 }
 
 // compare races the contenders, ours first, and reports the result.
@@ -133,8 +145,8 @@ func (s *runner) compare(work string, target float64, contenders ...contender) {
 
 func printTable(rows []row) {
 	table := tabwriter.NewWriter(os.Stdout, 0, 0, 1, ' ', 0)
-	fmt.Fprintln(table, "\n| work\t| ours\t| fastest peer\t| ratio\t| target\t| verdict |")
-	fmt.Fprintln(table, "| ---\t| ---\t| ---\t| ---\t| ---\t| --- |")
+	fmt.Fprintln(table, "\n| work\t| ours\t| fastest peer\t| ratio\t| target\t| verdict\t| bare requests |")
+	fmt.Fprintln(table, "| ---\t| ---\t| ---\t| ---\t| ---\t| ---\t| --- |")
 	for _, r := range rows {
 		var ratio, target, verdict string
 		if r.peer != "" {
@@ -145,7 +157,7 @@ func printTable(rows []row) {
 				verdict = "short"
 			}
 		}
-		fmt.Fprintf(table, "| %s\t| %s\t| %s\t| %s\t| %s\t| %s |\n", r.work, r.ours, r.peer, ratio, target, verdict)
+		fmt.Fprintf(table, "| %s\t| %s\t| %s\t| %s\t| %s\t| %s\t| %s |\n", r.work, r.ours, r.peer, ratio, target, verdict, r.bare)
 	}
 	check(table.Flush())
 }

@@ -2,6 +2,7 @@ package main
 
 import (
 	"fmt"
+	"net/http"
 	"slices"
 	"strings"
 
@@ -78,17 +79,23 @@ func benchShapes(s *runner) {
 		s.stopPlane()
 		o := s.operations()
 		all := shape.build(o.namespace)
+		id := func(i int) bundle.ID { return bundle.ID{Namespace: o.namespace, Name: fmt.Sprint("bench", i)} }
 		ours := func(want ensure.Action) {
 			batch.Each(len(all), 16, func(i int) {
-				report, _, err := bundle.Ensure(s.ctx, o.cluster, bundle.ID{Namespace: o.namespace, Name: fmt.Sprint("bench", i)}, all[i])
+				report, _, err := bundle.Ensure(s.ctx, o.cluster, id(i), all[i])
 				check(err)
 				expect(report.Count(want), len(all[i]))
 			})
 		}
 		ours(ensure.Created)
-		objects := slices.Concat(all...)
+		objects, bare := slices.Concat(all...), s.bare(s.plane().Config)
+		var reads []*http.Request
+		for i, objects := range all {
+			reads = append(reads, bare.reads(objects, id(i).Selector().String(), metadataOnly, 2)...)
+		}
 		s.compare(work, 8, contender{name: "kubekeep", run: func() { ours(ensure.Unchanged) }},
-			contender{name: "CreateOrUpdate, 16 at once", run: func() { createOrUpdateLabels(s.ctx, o.peer, objects) }})
+			contender{name: "CreateOrUpdate, 16 at once", run: func() { createOrUpdateLabels(s.ctx, o.peer, objects) }},
+			contender{name: bareName, reference: true, run: func() { bare.send(reads) }})
 	}
 	s.stopPlane()
 }

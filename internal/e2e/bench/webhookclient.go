@@ -1,8 +1,10 @@
 package main
 
 import (
+	"bytes"
 	"encoding/json"
 	"fmt"
+	"net/http"
 	"strings"
 	"sync"
 
@@ -15,6 +17,7 @@ import (
 	upstreamrequest "k8s.io/apiserver/pkg/admission/plugin/webhook/request"
 	upstream "k8s.io/apiserver/pkg/util/webhook"
 	"k8s.io/client-go/rest"
+	"k8s.io/client-go/util/cert"
 
 	"github.com/kubekeep/kubekeep/internal/hooktest"
 	"github.com/kubekeep/kubekeep/webhookclient"
@@ -64,6 +67,12 @@ func burst(name string, callers, repeat int, call func()) contender {
 	}}
 }
 
+// barePost sends a review that is already encoded, and does not look at the reply.
+func barePost(server *hooktest.Server, sockets http.RoundTripper, request *admissionv1.AdmissionRequest) func() {
+	body := must(json.Marshal(&admissionv1.AdmissionReview{Request: request}))
+	return func() { discard(sockets.RoundTrip(must(http.NewRequest(http.MethodPost, server.URL, bytes.NewReader(body))))) } //nolint:bodyclose // discard closes it
+}
+
 func benchWebhookClient(s *runner) {
 	server := hooktest.Start(hooktest.NewCA(), hooktest.Allow)
 	defer server.Close()
@@ -75,6 +84,11 @@ func benchWebhookClient(s *runner) {
 	defer ours.Close()
 	config := webhookclient.ClientConfig{Name: "h", CABundle: server.CA.Cert, Service: &webhookclient.ClientConfigService{Name: "hook", Namespace: "shop", Path: "/mutate"}}
 	theirConfig := upstream.ClientConfig{Name: "h", CABundle: config.CABundle, Service: (*upstream.ClientConfigService)(config.Service)}
+
+	sockets := server.Client().Transport.(*http.Transport).Clone()
+	sockets.MaxIdleConnsPerHost, sockets.WriteBufferSize = 128, 16<<10
+	sockets.TLSClientConfig.RootCAs = must(cert.NewPoolFromBytes(server.CA.Cert))
+	defer sockets.CloseIdleConnections()
 
 	for _, callers := range []int{1, 16, 128} {
 		if work := fmt.Sprintf("HookClient hit, %d at once", callers); s.filter.MatchString(work) {
@@ -110,9 +124,10 @@ func benchWebhookClient(s *runner) {
 			t := s.race("Admit and HookClient call"+work,
 				burst("Admit", callers, 1, func() { expect(must(ours.Admit(s.ctx, config, request)).Allowed, true) }),
 				burst("HookClient", callers, 1, func() { post(must(ours.HookClient(config))) }),
-				burst("apiserver", callers, 1, func() { post(must(theirs.HookClient(theirConfig))) }))
-			s.report("Admit"+work, map[int]float64{1: 2, 128: 10}[callers], t[0], t[2])
-			s.report("HookClient call"+work, 0, t[1], t[2])
+				burst("apiserver", callers, 1, func() { post(must(theirs.HookClient(theirConfig))) }),
+				burst(bareName, callers, 1, barePost(server, sockets, request)))
+			s.report("Admit"+work, map[int]float64{1: 2, 128: 10}[callers], t[0], t[2:]...)
+			s.report("HookClient call"+work, 0, t[1], t[2:]...)
 		}
 	}
 }

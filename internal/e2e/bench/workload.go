@@ -17,8 +17,15 @@ type workload struct {
 	namespace string
 	typed     []client.Object
 	manifests []*unstructured.Unstructured
-	// edited marks the objects that differ from the previous revision.
-	edited []bool
+	// edited holds the manifests that differ from the previous revision.
+	edited []*unstructured.Unstructured
+}
+
+// benchSelector selects the objects of every workload.
+const benchSelector = "app.kubernetes.io/name=bench"
+
+func (w workload) toWrite(p phase) []*unstructured.Unstructured {
+	return map[phase][]*unstructured.Unstructured{firstInstall: w.manifests, tenthChanged: w.edited}[p]
 }
 
 // newWorkload returns n ConfigMaps, Secrets, Services and Deployments. One in
@@ -47,7 +54,9 @@ func newWorkload(namespace string, n, revision int) workload {
 		}
 		obj.SetNamespace(namespace)
 		obj.SetLabels(labels.ForApp("bench"))
-		w.typed, w.manifests, w.edited = append(w.typed, obj), append(w.manifests, asManifest(obj)), append(w.edited, edited)
+		if w.typed, w.manifests = append(w.typed, obj), append(w.manifests, asManifest(obj)); edited {
+			w.edited = append(w.edited, w.manifests[i])
+		}
 	}
 	return w
 }
