@@ -120,7 +120,7 @@ func prepare[T Object](c Client[T], owner string, desired T, opts *apply.Options
 	if err != nil {
 		return nil, err
 	}
-	return apply.Prepare(ref, owner, desired, opts)
+	return apply.Prepare(ref, apply.NewOwner(owner), desired, opts)
 }
 
 func convertible(a, b Object) bool {

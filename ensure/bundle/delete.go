@@ -33,7 +33,7 @@ func (op *operation) uninstall(ctx context.Context) ([]*member, error) {
 	if err := op.parent.read(ctx); err != nil {
 		return nil, err
 	}
-	members, err := op.survey(ctx, op.parent.places, resource.Metadata)
+	members, err := op.survey(ctx, op.parent.places.listings(resource.Metadata))
 	if op.parent.stored == nil {
 		members, err = op.homeNamespace(ctx)
 	}
@@ -57,7 +57,7 @@ func (op *operation) homeNamespace(ctx context.Context) ([]*member, error) {
 	if err != nil {
 		return nil, fmt.Errorf("get Namespace %s: %w", op.id.Namespace, err)
 	}
-	if live == nil || live.GetLabels()[memberLabel] != op.applySet {
+	if live == nil {
 		return nil, nil
 	}
 	return op.appendMembers(nil, at, []apply.Object{live}), nil

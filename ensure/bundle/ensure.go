@@ -1,9 +1,11 @@
 package bundle
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"maps"
+	"slices"
 	"sync"
 
 	"k8s.io/apimachinery/pkg/runtime/schema"
@@ -83,10 +85,10 @@ func (in *install) check(ctx context.Context) error {
 	if err := in.locate(ctx); err != nil {
 		return err
 	}
-	if err := in.prepare(); err != nil {
+	if err := in.group(); err != nil {
 		return err
 	}
-	if err := in.read(ctx); err != nil {
+	if err := in.prepareAndRead(ctx); err != nil {
 		return err
 	}
 	var tried sync.Map
@@ -98,6 +100,30 @@ func (in *install) check(ctx context.Context) error {
 		}))
 	})
 	return failures(in.members)
+}
+
+// prepareAndRead does both at once if the Cluster knows none of the members.
+// Otherwise their bodies decide how much to read.
+func (in *install) prepareAndRead(ctx context.Context) error {
+	if slices.ContainsFunc(in.members, func(m *member) bool { return in.cluster.memo.Knows(in.manager, m.ref()) }) {
+		if err := in.prepare(); err != nil {
+			return err
+		}
+		return in.read(ctx, in.listings(in.formFor))
+	}
+	listings := in.listings(func([]*member, bool) resource.Form { return resource.Typed })
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	prepared := make(chan error)
+	go func() {
+		err := in.prepare()
+		if err != nil {
+			cancel()
+		}
+		prepared <- err
+	}()
+	err := in.read(ctx, listings)
+	return cmp.Or(<-prepared, err)
 }
 
 func (in *install) recordEvents() {

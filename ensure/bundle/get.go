@@ -26,7 +26,7 @@ func Get(ctx context.Context, cluster *Cluster, id ID) ([]*unstructured.Unstruct
 	if err != nil {
 		return nil, wrap("get", id, err)
 	}
-	members, err := op.survey(ctx, op.parent.places, resource.Unstructured)
+	members, err := op.survey(ctx, op.parent.places.listings(resource.Unstructured))
 	if err != nil {
 		return nil, wrap("get", id, err)
 	}

@@ -1,6 +1,7 @@
 package bundle
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"slices"
@@ -65,27 +66,55 @@ func (op *operation) list(ctx context.Context, listings []*listing) {
 	op.fetch(ctx, narrow)
 }
 
+// fetch makes the requests of all the listings side by side.
 func (op *operation) fetch(ctx context.Context, listings []*listing) {
-	batch.Each(len(listings), op.concurrency, func(i int) {
-		l := listings[i]
-		if client := op.cluster.api.Client(l.place, l.form); l.only != nil {
-			l.objects, l.err = getItems(ctx, client, l.only)
-		} else {
-			l.objects, l.err = listItems(ctx, client, op.selector)
+	type request struct {
+		*listing
+		// name is empty for a LIST.
+		name    string
+		found   []apply.Object
+		failure error
+	}
+	var requests []request
+	for _, l := range listings {
+		if l.objects, l.err = nil, nil; l.only == nil {
+			requests = append(requests, request{listing: l})
 		}
-	})
-}
-
-func getItems(ctx context.Context, client resource.Client, names []string) (found []apply.Object, err error) {
-	for _, name := range names {
-		obj, err := client.Get(ctx, name)
-		if err == nil {
-			found = append(found, obj)
-		} else if !apierrors.IsNotFound(err) || apply.IsUnserved(err) {
-			return nil, err
+		for _, name := range l.only {
+			requests = append(requests, request{listing: l, name: name})
 		}
 	}
-	return found, nil
+	batch.Each(len(requests), op.concurrency, func(i int) {
+		r := &requests[i]
+		if client := op.cluster.api.Client(r.place, r.form); r.name == "" {
+			r.found, r.failure = listItems(ctx, client, op.selector)
+		} else {
+			r.found, r.failure = getItem(ctx, client, r.name)
+		}
+	})
+	for _, r := range requests {
+		r.objects, r.err = append(r.objects, r.found...), cmp.Or(r.err, r.failure)
+	}
+}
+
+func getItem(ctx context.Context, client resource.Client, name string) ([]apply.Object, error) {
+	obj, err := client.Get(ctx, name)
+	switch {
+	case err == nil:
+		return []apply.Object{obj}, nil
+	case apierrors.IsNotFound(err) && !apply.IsUnserved(err):
+		return nil, nil
+	}
+	return nil, err
+}
+
+// fewGets is how many objects are sooner read one by one than by a LIST that waits.
+const fewGets = 128
+
+// listMayWait reports whether to avoid a LIST of a place, in a round that wants
+// so many objects in all.
+func (op *operation) listMayWait(at resource.Place, wanted int) bool {
+	return wanted <= fewGets && op.cluster.api.ListMayWait(at)
 }
 
 func listItems(ctx context.Context, client resource.Client, selector string) ([]apply.Object, error) {
@@ -107,17 +136,21 @@ func (l *listing) failure() error {
 	return fmt.Errorf("read %s: %w", where, l.err)
 }
 
-// survey returns the members in the given places. It follows a kind whose
-// recorded version is no longer served; a kind that is gone has none.
-func (op *operation) survey(ctx context.Context, where places, form resource.Form) (found []*member, err error) {
-	var listings, moved []*listing
-	for _, at := range where.sorted() {
+func (p places) listings(form resource.Form) (listings []*listing) {
+	for _, at := range p.sorted() {
 		l := &listing{place: at, form: form}
 		if at.GroupKind() == kinds.StatefulSet { // its spec says whether its claims go with it
 			l.form = min(form, resource.Typed)
 		}
 		listings = append(listings, l)
 	}
+	return listings
+}
+
+// survey returns the members that the listings find. It follows a kind whose
+// recorded version is no longer served; a kind that is gone has none.
+func (op *operation) survey(ctx context.Context, listings []*listing) (found []*member, err error) {
+	var moved []*listing
 	op.list(ctx, listings)
 	for _, l := range listings {
 		if !apierrors.IsNotFound(l.err) {
@@ -143,7 +176,7 @@ func (op *operation) survey(ctx context.Context, where places, form resource.For
 // appendMembers leaves out children that only inherited the member label.
 func (op *operation) appendMembers(found []*member, at resource.Place, objects []apply.Object) []*member {
 	for _, obj := range objects {
-		if apply.WrittenBy(obj, op.manager) {
+		if obj.GetLabels()[memberLabel] == op.applySet && apply.WrittenBy(obj, op.manager) {
 			m := newMember(at, obj.GetName())
 			m.live, found = obj, append(found, m)
 			if at.GroupKind() == kinds.ClusterRole && apply.WrittenBy(obj, "clusterrole-aggregation-controller") {

@@ -94,8 +94,8 @@ func (in *install) locate(ctx context.Context) error {
 	return failures(in.members)
 }
 
-// prepare groups the members by place, and builds their bodies.
-func (in *install) prepare() error {
+// group sorts the members by place.
+func (in *install) group() error {
 	first := make(map[identity]int, len(in.members))
 	for i, m := range in.members {
 		if earlier, twice := first[m.identity()]; twice {
@@ -116,13 +116,19 @@ func (in *install) prepare() error {
 	if i, clash := first[identity{schema.GroupKind{Kind: "ConfigMap"}, in.id.Namespace, in.id.parentName()}]; clash {
 		in.members[i].fail(errors.New("that is the name of the bundle's parent"))
 	}
+	return failures(in.members)
+}
+
+// prepare builds the members' bodies.
+func (in *install) prepare() error {
+	owner := apply.NewOwner(in.manager)
 	batch.Each(len(in.members), runtime.GOMAXPROCS(0), func(i int) {
-		if m := in.members[i]; m.Err == nil {
-			var err error
-			m.job.Body, err = apply.Prepare(m.ref(), in.manager, m.source, m.job.Options)
-			if m.fail(err); err == nil && m.job.Aggregates() {
-				m.tier = aggregatedRoles
-			}
+		m := in.members[i]
+		body, err := apply.Prepare(m.ref(), owner, m.source, m.job.Options)
+		if m.job.Body = body; err != nil {
+			m.fail(err)
+		} else if body.Aggregates() {
+			m.tier = aggregatedRoles
 		}
 	})
 	return failures(in.members)

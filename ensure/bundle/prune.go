@@ -53,14 +53,28 @@ func (in *install) findStale(ctx context.Context) ([]*member, error) {
 		return wanted.Has(identity{at.GroupKind(), at.Namespace, obj.GetName()}) || uids.Has(obj.GetUID())
 	}
 	// The first listing may be minutes old, so it only tells where to look again.
-	suspect := places{}
+	suspect, names, count := places{}, map[scope][]string{}, 0
 	for s, at := range in.parent.places {
-		_, wasThere := in.recorded[s]
-		if l := in.listed[s]; l == nil && wasThere || l != nil && slices.ContainsFunc(l.objects, func(obj apply.Object) bool { return !isWanted(at, obj) && apply.WrittenBy(obj, in.manager) }) {
-			suspect[s] = at
+		l := in.listed[s]
+		if l == nil {
+			if _, wasThere := in.recorded[s]; wasThere {
+				suspect[s] = at
+			}
+			continue
+		}
+		for _, obj := range l.objects {
+			if !isWanted(at, obj) && apply.WrittenBy(obj, in.manager) {
+				suspect[s], names[s], count = at, append(names[s], obj.GetName()), count+1
+			}
 		}
 	}
-	members, err := in.survey(ctx, suspect, resource.Metadata)
+	listings := suspect.listings(resource.Metadata)
+	for _, l := range listings {
+		if in.listMayWait(l.place, count) {
+			l.only = names[scopeOf(l.place)]
+		}
+	}
+	members, err := in.survey(ctx, listings)
 	if err != nil {
 		return nil, err
 	}
@@ -103,7 +117,7 @@ func (op *operation) shrink(ctx context.Context, keep places) error {
 
 // occupied returns the places that hold a member which is not being deleted.
 func (op *operation) occupied(ctx context.Context, among places) (places, error) {
-	members, err := op.survey(ctx, among, resource.Metadata)
+	members, err := op.survey(ctx, among.listings(resource.Metadata))
 	found := places{}
 	for _, m := range members {
 		if m.live.GetDeletionTimestamp() == nil {

@@ -15,8 +15,24 @@ import (
 	"github.com/kubekeep/kubekeep/internal/resource"
 )
 
-// read fetches the parent and the live members, all at once.
-func (in *install) read(ctx context.Context) error {
+// listings says how to read each group.
+func (in *install) listings(formFor func(group []*member, byName bool) resource.Form) []*listing {
+	listings := make([]*listing, 0, len(in.groups))
+	for at, group := range in.groups {
+		l := &listing{place: at}
+		if in.readsByName(group) {
+			for _, m := range group {
+				l.only = append(l.only, m.Name)
+			}
+		}
+		l.form, listings = formFor(group, l.only != nil), append(listings, l)
+	}
+	return listings
+}
+
+// read fetches the parent and the live members, all at once. It needs their
+// bodies only for a listing of metadata.
+func (in *install) read(ctx context.Context, listings []*listing) error {
 	var parentErr error
 	var reading sync.WaitGroup
 	readParent := func() { parentErr = in.parent.read(ctx) }
@@ -24,17 +40,6 @@ func (in *install) read(ctx context.Context) error {
 		reading.Go(readParent)
 	} else {
 		readParent()
-	}
-	listings := make([]*listing, 0, len(in.groups))
-	for at, group := range in.groups {
-		l := &listing{place: at, form: in.formFor(group)}
-		// A LIST makes the server go through the whole namespace, other bundles and all.
-		if len(group) <= 2 && !in.prune && group[0].tier != definitions {
-			for _, m := range group {
-				l.only = append(l.only, m.Name)
-			}
-		}
-		listings = append(listings, l)
 	}
 	in.list(ctx, listings)
 	reading.Wait()
@@ -57,6 +62,15 @@ func (in *install) read(ctx context.Context) error {
 	return batch.Join(errs...)
 }
 
+// readsByName reports whether GETs serve a group better than a LIST, which makes
+// the server go through the whole namespace, other bundles and all, and may wait.
+func (in *install) readsByName(group []*member) bool {
+	if in.prune {
+		return false
+	}
+	return len(group) <= 2 && group[0].tier != definitions || in.listMayWait(group[0].place, len(in.members))
+}
+
 // readOlderVersions finds members that are moving to a version which a dry run
 // cannot have served.
 func (in *install) readOlderVersions(ctx context.Context, listings []*listing) {
@@ -68,7 +82,11 @@ func (in *install) readOlderVersions(ctx context.Context, listings []*listing) {
 }
 
 // formFor asks only for metadata where that is likely to settle every member.
-func (in *install) formFor(group []*member) resource.Form {
+func (in *install) formFor(group []*member, byName bool) resource.Form {
+	// In a GET of a small object, that saves too little to risk a second one.
+	if byName && !slices.ContainsFunc(group, func(m *member) bool { return m.job.Large() }) {
+		return resource.Typed
+	}
 	if slices.ContainsFunc(group, func(m *member) bool {
 		return m.job.Ready != nil || len(m.job.TakeOver) > 0 || !in.cluster.memo.Expects(m.job.Body)
 	}) {

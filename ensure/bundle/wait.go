@@ -26,8 +26,10 @@ var errOtherFailed = errors.New("another object failed")
 // failure ends every wait.
 func (op *operation) awaitAll(ctx context.Context, members []*member, form resource.Form, pendingOf func(*member) await.Pending) error {
 	waiting, checks := map[resource.Place][]*member{}, map[resource.Place]map[string]await.Pending{}
+	count := 0
 	for _, m := range members {
 		if pending := pendingOf(m); pending.Check != nil {
+			count++
 			if checks[m.place] == nil {
 				checks[m.place] = map[string]await.Pending{}
 			}
@@ -42,10 +44,11 @@ func (op *operation) awaitAll(ctx context.Context, members []*member, form resou
 	where := slices.Collect(maps.Keys(waiting))
 	batch.Each(len(where), maxWatches, func(i int) {
 		client := op.cluster.api.Client(where[i], form)
-		source := apply.Listed(client, metav1.ListOptions{LabelSelector: op.selector}, func(ctx context.Context) (runtime.Object, error) {
-			return client.List(ctx, op.selector)
-		})
-		failed := await.All(ctx, source, checks[where[i]])
+		list := func(ctx context.Context) (runtime.Object, error) { return client.List(ctx, op.selector) }
+		if op.listMayWait(where[i], count) {
+			list = nil
+		}
+		failed := await.All(ctx, apply.Listed(client, metav1.ListOptions{LabelSelector: op.selector}, list), checks[where[i]])
 		for _, m := range waiting[where[i]] {
 			if err := failed[m.Name]; err != nil && !errors.Is(err, errOtherFailed) {
 				m.Err = fmt.Errorf("wait: %w", err)

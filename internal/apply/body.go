@@ -36,7 +36,14 @@ func (r Ref) String() string { return kinds.Describe(r.GVK.Kind, r.Namespace, r.
 
 func (r Ref) isSecret() bool { return r.GVK.GroupKind() == kinds.Secret }
 
-// Body is what one owner asks of one object. It never changes once prepared.
+// Owner is a field manager, with the annotation that holds the hash of its body.
+type Owner struct{ name, hashKey string }
+
+// NewOwner returns the owner of that name.
+func NewOwner(name string) Owner { return Owner{name, hashPrefix + labels.Value(name)} }
+
+// Body is what one owner asks of one object. It never changes once prepared, and
+// shares memory with the desired object.
 type Body struct {
 	Ref
 	Owner string
@@ -55,12 +62,12 @@ type Body struct {
 }
 
 // Prepare checks desired and builds its body, without any request.
-func Prepare(ref Ref, owner string, desired Object, opts *Options) (*Body, error) {
-	content, err := tree.Desired(desired, kinds.BuiltIn(ref.GVK))
+func Prepare(ref Ref, owner Owner, desired Object, opts *Options) (*Body, error) {
+	content, err := tree.Borrowed(desired, kinds.BuiltIn(ref.GVK))
 	if err != nil {
 		return nil, err
 	}
-	b := &Body{Ref: ref, Owner: owner, content: content, shape: shapeOf(desired, ref.GVK), hashKey: hashPrefix + labels.Value(owner)}
+	b := &Body{Ref: ref, Owner: owner.name, content: content, shape: shapeOf(desired, ref.GVK), hashKey: owner.hashKey}
 	if _, untyped := desired.(runtime.Unstructured); untyped {
 		if b.unknownFields, err = CheckTypes(ref.GVK, content); err != nil {
 			return nil, err
@@ -80,13 +87,16 @@ func Prepare(ref Ref, owner string, desired Object, opts *Options) (*Body, error
 	if err := errors.Join(b.setController(opts), b.markInitial(opts.Initial)); err != nil {
 		return nil, err
 	}
-	if opts.HashAside && tree.TextBytes(content) > 64<<10 {
+	if opts.HashAside && b.Large() {
 		b.sealing.Go(b.seal)
 	} else {
 		b.seal()
 	}
 	return b, nil
 }
+
+// Large reports whether hashing or reading the object costs about as much as a request.
+func (b *Body) Large() bool { return tree.TextBytes(b.content) > 64<<10 }
 
 func (b *Body) seal() {
 	b.hash = tree.Hash(b.content)
@@ -139,7 +149,8 @@ func (b *Body) Aggregates() bool {
 // body would never match its live object.
 func (b *Body) normaliseKind() {
 	switch gk := b.GVK.GroupKind(); {
-	case gk == kinds.Secret:
+	case gk == kinds.Secret && b.content["stringData"] != nil:
+		b.unshare("data")
 		for key, value := range tree.Map(b.content["stringData"]) {
 			text, _ := value.(string)
 			tree.EnsureMap(b.content, "data")[key] = []byte(text)
@@ -149,13 +160,21 @@ func (b *Body) normaliseKind() {
 		delete(b.content, "rules")
 	case gk.Group == kinds.RBACGroup:
 		if roleRef := tree.Map(b.content["roleRef"]); roleRef["apiGroup"] == "" {
-			delete(roleRef, "apiGroup")
+			delete(b.unshare("roleRef"), "apiGroup")
 		}
 	case gk == kinds.StatefulSet:
-		for _, claim := range tree.List(tree.Map(b.content["spec"])["volumeClaimTemplates"]) {
+		for _, claim := range tree.List(b.unshare("spec")["volumeClaimTemplates"]) {
 			delete(tree.Map(claim), "status")
 		}
 	}
+}
+
+// unshare returns a top-level field of the body as a map that may be changed.
+func (b *Body) unshare(field string) map[string]any {
+	if value, ok := b.content[field]; ok {
+		b.content[field] = tree.Clone(value)
+	}
+	return tree.Map(b.content[field])
 }
 
 // encode returns content as a whole object, with any further metadata.

@@ -30,6 +30,9 @@ func (b *Body) markInitial(paths []string) error {
 		}
 		b.initial = append(b.initial, path)
 	}
+	if len(paths) > 0 {
+		b.content = tree.Clone(b.content)
+	}
 	// A path inside another is then no longer found, and need not be.
 	slices.SortStableFunc(b.initial, func(p, q tree.Path) int { return len(p) - len(q) })
 	b.initial = slices.DeleteFunc(b.initial, func(path tree.Path) bool {

@@ -55,6 +55,9 @@ type Job struct {
 	Memo   *Memo
 
 	unconfirmed bool
+	// checked and differing keep Run from repeating what Preflight found.
+	checked   bool
+	differing Object
 }
 
 // Sighting is what a caller already knows of the object. The zero value knows
@@ -146,11 +149,21 @@ func (j *Job) inSync(live Object) bool {
 	if j.Memo.Has(j.Body, live) {
 		return true
 	}
-	if !j.matches(live) {
+	if live == j.differing || !j.matches(live) {
+		j.differing = live
 		return false
 	}
 	j.Memo.add(j.Body, live)
 	return true
+}
+
+func (j *Job) checkOnce() error {
+	if j.checked {
+		return nil
+	}
+	err := j.check()
+	j.checked = err == nil
+	return err
 }
 
 func (j *Job) reconcile(ctx context.Context, live Object) (Outcome, error) {

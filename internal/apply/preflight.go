@@ -20,7 +20,7 @@ func (j *Job) Preflight(ctx context.Context, live Object, worthTrying func(outli
 			return err
 		}
 	}
-	if err := j.check(); err != nil {
+	if err := j.checkOnce(); err != nil {
 		return err
 	}
 	builtIn := kinds.BuiltIn(j.GVK)

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"reflect"
 
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"sigs.k8s.io/cli-utils/pkg/kstatus/status"
@@ -18,6 +19,9 @@ import (
 func Readiness(live Object, gvk schema.GroupVersionKind) (pending string, err error) {
 	if gvk.Group == "" && (gvk.Kind == "ConfigMap" || gvk.Kind == "Secret") {
 		return "", nil // large, and without a status
+	}
+	if gvk.GroupKind() == kinds.CRD {
+		live = withoutSpec(live)
 	}
 	u, err := Unstructured(live, gvk)
 	if err != nil {
@@ -41,6 +45,16 @@ func Readiness(live Object, gvk schema.GroupVersionKind) (pending string, err er
 		return "not ready: not available", nil
 	}
 	return "", nil
+}
+
+// withoutSpec returns a shallow copy of a typed object that is cheap to convert.
+func withoutSpec(live Object) Object {
+	copied := reflect.New(reflect.TypeOf(live).Elem())
+	copied.Elem().Set(reflect.ValueOf(live).Elem())
+	if spec := copied.Elem().FieldByName("Spec"); spec.IsValid() {
+		spec.SetZero()
+	}
+	return copied.Interface().(Object)
 }
 
 // ReadyCheck is the check that the object in outcome is ready. It keeps the

@@ -21,13 +21,14 @@ func One(c Client, name string) await.Source {
 }
 
 // Listed is the source that shows a selection. It gets by name what list does
-// not give, since a miss in a selection, or a failed list, proves nothing.
+// not give, since a miss in a selection, or a failed list, proves nothing. With
+// a nil list, it gets them all.
 func Listed(c Client, selection metav1.ListOptions, list func(context.Context) (runtime.Object, error)) await.Source {
 	return await.Source{
 		Watch: func(ctx context.Context) (watch.Interface, error) { return c.Watch(ctx, selection) },
 		Read: func(ctx context.Context, names []string) (map[string]Object, error) {
 			found := make(map[string]Object, len(names))
-			if len(names) > 1 {
+			if list != nil && len(names) > 1 {
 				if page, err := list(ctx); err == nil {
 					items, _ := Items(page)
 					for _, obj := range items {

@@ -45,7 +45,7 @@ func (j *Job) post(ctx context.Context, content map[string]any, dryRun []string)
 
 // create succeeds only if this very call made the object.
 func (j *Job) create(ctx context.Context, content map[string]any) (Outcome, error) {
-	if err := j.check(); err != nil {
+	if err := j.checkOnce(); err != nil {
 		return Outcome{}, err
 	}
 	if j.Offline {
@@ -81,7 +81,7 @@ func (j *Job) create(ctx context.Context, content map[string]any) (Outcome, erro
 // update writes the body over live. If fields is not nil, it first replaces
 // live's managedFields.
 func (j *Job) update(ctx context.Context, live Object, fields []metav1.ManagedFieldsEntry, pin bool) (Outcome, error) {
-	if err := j.check(); err != nil {
+	if err := j.checkOnce(); err != nil {
 		return Outcome{}, err
 	}
 	before, err := tree.Observed(live)

@@ -10,7 +10,6 @@ import (
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/types"
 	utiljson "k8s.io/apimachinery/pkg/util/json"
-	"k8s.io/apimachinery/pkg/watch"
 	"k8s.io/client-go/kubernetes/scheme"
 	"k8s.io/client-go/rest"
 
@@ -19,8 +18,9 @@ import (
 )
 
 const (
-	acceptProtobuf = runtime.ContentTypeProtobuf + "," + runtime.ContentTypeJSON
-	acceptMetadata = runtime.ContentTypeProtobuf + ";as=PartialObjectMetadataList;g=meta.k8s.io;v=v1," + runtime.ContentTypeJSON
+	acceptProtobuf     = runtime.ContentTypeProtobuf + "," + runtime.ContentTypeJSON
+	acceptMetadata     = runtime.ContentTypeProtobuf + ";as=PartialObjectMetadata;g=meta.k8s.io;v=v1," + runtime.ContentTypeJSON
+	acceptMetadataList = runtime.ContentTypeProtobuf + ";as=PartialObjectMetadataList;g=meta.k8s.io;v=v1," + runtime.ContentTypeJSON
 )
 
 type restClient struct {
@@ -61,8 +61,26 @@ func (c restClient) decode(result rest.Result) (runtime.Object, error) {
 	return u, utiljson.Unmarshal(data, &u.Object)
 }
 
-func (c restClient) object(ctx context.Context, r *rest.Request) (apply.Object, error) {
-	decoded, err := c.decode(r.Do(ctx))
+// read makes a GET, for metadata only if the form allows. A server that has no
+// protobuf gives the whole of it as JSON.
+func (c restClient) read(ctx context.Context, r *rest.Request, accept string, metadata runtime.Object) (runtime.Object, error) {
+	if c.form != Metadata {
+		return c.decode(r.Do(ctx))
+	}
+	result := r.SetHeader("Accept", accept).Do(ctx)
+	var contentType string
+	if result.ContentType(&contentType); result.Error() == nil && strings.HasPrefix(contentType, runtime.ContentTypeProtobuf) {
+		return metadata, result.Into(metadata)
+	}
+	return c.decode(result)
+}
+
+func (c restClient) write(ctx context.Context, r *rest.Request) (apply.Object, error) {
+	defer c.writes.Add(1)
+	return asObject(c.decode(r.Do(ctx)))
+}
+
+func asObject(decoded runtime.Object, err error) (apply.Object, error) {
 	if err != nil {
 		return nil, err
 	}
@@ -74,19 +92,19 @@ func (c restClient) object(ctx context.Context, r *rest.Request) (apply.Object, 
 }
 
 func (c restClient) Get(ctx context.Context, name string) (apply.Object, error) {
-	return c.object(ctx, c.on(c.rest.Get()).Name(name))
+	return asObject(c.read(ctx, c.on(c.rest.Get()).Name(name), acceptMetadata, &metav1.PartialObjectMetadata{}))
 }
 
 func (c restClient) Create(ctx context.Context, data []byte, opts metav1.CreateOptions) (apply.Object, error) {
-	return c.object(ctx, with(c.on(c.rest.Post()), &opts).SetHeader("Content-Type", runtime.ContentTypeJSON).Body(data))
+	return c.write(ctx, with(c.on(c.rest.Post()), &opts).SetHeader("Content-Type", runtime.ContentTypeJSON).Body(data))
 }
 
 func (c restClient) Update(ctx context.Context, name string, data []byte, opts metav1.UpdateOptions) (apply.Object, error) {
-	return c.object(ctx, with(c.on(c.rest.Put()), &opts).Name(name).SetHeader("Content-Type", runtime.ContentTypeJSON).Body(data))
+	return c.write(ctx, with(c.on(c.rest.Put()), &opts).Name(name).SetHeader("Content-Type", runtime.ContentTypeJSON).Body(data))
 }
 
 func (c restClient) Patch(ctx context.Context, name string, pt types.PatchType, data []byte, opts metav1.PatchOptions) (apply.Object, error) {
-	return c.object(ctx, with(c.on(c.rest.Patch(pt)), &opts).Name(name).Body(data))
+	return c.write(ctx, with(c.on(c.rest.Patch(pt)), &opts).Name(name).Body(data))
 }
 
 func (c restClient) Delete(ctx context.Context, name string, opts metav1.DeleteOptions) error {
@@ -95,37 +113,25 @@ func (c restClient) Delete(ctx context.Context, name string, opts metav1.DeleteO
 	if err != nil {
 		return err
 	}
+	defer c.writes.Add(1)
 	return c.on(c.rest.Delete()).Name(name).SetHeader("Content-Type", runtime.ContentTypeJSON).Body(data).Do(ctx).Error()
 }
 
 func (c restClient) List(ctx context.Context, selector string) (runtime.Object, error) {
-	r := c.on(c.rest.Get()).Param("labelSelector", selector)
-	if c.form == Metadata {
-		r.SetHeader("Accept", acceptMetadata)
+	decoded, err := c.read(ctx, c.on(c.rest.Get()).Param("labelSelector", selector), acceptMetadataList, &metav1.PartialObjectMetadataList{})
+	if err != nil {
+		return nil, err
 	}
-	result := r.Do(ctx)
-	var contentType string
-	if result.ContentType(&contentType); c.form == Metadata && result.Error() == nil && strings.HasPrefix(contentType, runtime.ContentTypeProtobuf) {
-		list := &metav1.PartialObjectMetadataList{}
-		return list, result.Into(list)
+	if u, ok := decoded.(*unstructured.Unstructured); ok {
+		list := &unstructured.UnstructuredList{}
+		list.SetUnstructuredContent(u.Object)
+		for i := range list.Items { // the items of a built-in kind's list come without
+			list.Items[i].SetGroupVersionKind(c.GroupVersionKind)
+		}
+		decoded = list
 	}
-	decoded, err := c.decode(result)
-	u, ok := decoded.(*unstructured.Unstructured)
-	if !ok || err != nil {
-		return decoded, err
+	if list, ok := decoded.(metav1.ListInterface); ok {
+		c.listed(c.Place, list.GetResourceVersion())
 	}
-	list := &unstructured.UnstructuredList{}
-	list.SetUnstructuredContent(u.Object)
-	for i := range list.Items { // the items of a built-in kind's list come without
-		list.Items[i].SetGroupVersionKind(c.GroupVersionKind)
-	}
-	return list, nil
-}
-
-func (c restClient) Watch(ctx context.Context, opts metav1.ListOptions) (watch.Interface, error) {
-	if !c.typed {
-		return c.dynamic.Resource(c.GroupVersion().WithResource(c.Plural)).Namespace(c.Namespace).Watch(ctx, opts)
-	}
-	opts.Watch = true
-	return with(c.on(c.rest.Get()), &opts).Watch(ctx)
+	return decoded, nil
 }

@@ -10,7 +10,6 @@ import (
 	"k8s.io/apimachinery/pkg/api/meta"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/runtime/schema"
-	"k8s.io/client-go/dynamic"
 	"k8s.io/client-go/kubernetes/scheme"
 	"k8s.io/client-go/rest"
 
@@ -24,6 +23,10 @@ type Place struct {
 	Namespace string
 }
 
+func (p Place) groupResource() schema.GroupResource {
+	return schema.GroupResource{Group: p.Group, Resource: p.Plural}
+}
+
 // Form is the least that a caller needs of the objects that it reads. A client
 // may give more.
 type Form int
@@ -33,7 +36,7 @@ const (
 	Unstructured Form = iota
 	// Typed may be the kind's Go type.
 	Typed
-	// Metadata is Typed, but List may give only *metav1.PartialObjectMetadata.
+	// Metadata is Typed, but Get and List may give only *metav1.PartialObjectMetadata.
 	Metadata
 )
 
@@ -49,13 +52,14 @@ type API interface {
 	// it asks the server again. An unknown kind satisfies meta.IsNoMatchError.
 	Resolve(ctx context.Context, gvk schema.GroupVersionKind, fresh bool) (meta.RESTMapping, error)
 	Client(at Place, form Form) Client
+	// ListMayWait reports whether the server is likely to hold up a List there.
+	ListMayWait(at Place) bool
 }
 
 type restAPI struct {
 	rest *rest.RESTClient
-	// dynamic shares its connections, and decodes the watches of custom kinds.
-	dynamic dynamic.Interface
 	*discoverer
+	*pacer
 }
 
 // Connect returns the API behind config.
@@ -81,9 +85,7 @@ func Connect(config *rest.Config) (API, error) {
 	if err != nil {
 		return nil, err
 	}
-	own.RateLimiter = client.GetRateLimiter()
-	watcher, err := dynamic.NewForConfigAndClient(&own, client.Client)
-	return restAPI{client, watcher, newDiscoverer(client)}, err
+	return restAPI{client, newDiscoverer(client), newPacer()}, nil
 }
 
 // warningLogger sends the server's warnings to the context's logger, not klog's.

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"reflect"
+	"slices"
 	"unicode/utf8"
 
 	"k8s.io/apimachinery/pkg/runtime"
@@ -26,9 +27,15 @@ func Desired(obj runtime.Object, dropNulls bool) (map[string]any, error) {
 	return converter{desired: true, dropNulls: dropNulls}.object(obj)
 }
 
-// Observed returns a new tree of obj without its status and the metadata that
-// the server sets.
-func Observed(obj runtime.Object) (map[string]any, error) { return converter{}.object(obj) }
+// Borrowed is [Desired], but only the top level and the metadata are sure to be
+// new. The rest may be an unstructured object's own, and must not be changed.
+func Borrowed(obj runtime.Object, dropNulls bool) (map[string]any, error) {
+	return converter{desired: true, dropNulls: dropNulls, borrow: true}.object(obj)
+}
+
+// Observed returns a tree of obj without its status and the metadata that the
+// server sets. It shares with obj as [Borrowed] does.
+func Observed(obj runtime.Object) (map[string]any, error) { return converter{borrow: true}.object(obj) }
 
 // ignored reports whether the field is the server's to set. parent is "" at the
 // top of an object.
@@ -49,6 +56,7 @@ func ignored(parent, name string) bool {
 type converter struct {
 	desired   bool
 	dropNulls bool
+	borrow    bool
 	// copyBytes keeps the tree of an unstructured object from sharing with it.
 	copyBytes bool
 	// skipMetadata is set only while converting the object's own metadata.
@@ -98,6 +106,10 @@ func (c converter) untyped(v any, depth int) (any, error) {
 			if !keep || child == nil && c.dropNulls {
 				continue
 			}
+			if c.borrow && depth == 0 && name != "metadata" && c.finished(child, 1) {
+				out[name] = child
+				continue
+			}
 			converted, err := inner.untyped(child, depth+1)
 			if err != nil {
 				return nil, At(Step{Key: name}, err)
@@ -110,6 +122,29 @@ func (c converter) untyped(v any, depth int) (any, error) {
 	}
 	c.copyBytes = depth > 0
 	return c.value(reflect.ValueOf(v), TypeOf(v), depth)
+}
+
+// finished reports whether converting v would only copy it.
+func (c converter) finished(v any, depth int) bool {
+	switch v := v.(type) {
+	case string:
+		return c.checkText(v) == nil
+	case map[string]any:
+		if v == nil || depth >= MaxDepth {
+			return false
+		}
+		for _, child := range v {
+			if child == nil && c.dropNulls || !c.finished(child, depth+1) {
+				return false
+			}
+		}
+		return true
+	case []any:
+		return v != nil && depth < MaxDepth && !slices.ContainsFunc(v, func(item any) bool { return !c.finished(item, depth+1) })
+	case nil, bool, int64, float64:
+		return true
+	}
+	return false
 }
 
 func list(n int, item func(int) (any, error)) (any, error) {
@@ -136,6 +171,9 @@ func (c converter) value(v reflect.Value, t *Type, depth int) (any, error) {
 		return nil, ErrTooDeep
 	}
 	if t.custom {
+		if schema := t.schemaIn(v); schema.IsValid() {
+			return c.value(schema, t.elem, depth)
+		}
 		return custom(v)
 	}
 	switch v.Kind() {
@@ -176,6 +214,14 @@ func (c converter) value(v reflect.Value, t *Type, depth int) (any, error) {
 func (c converter) mapping(v reflect.Value, t *Type, depth int) (any, error) {
 	c.skipMetadata = false
 	out := make(map[string]any, v.Len())
+	if texts, ok := reflect.TypeAssert[map[string]string](v); ok { // labels and data, without reflection for each key
+		for key, text := range texts {
+			if out[key] = text; c.checkText(text) != nil {
+				return nil, At(Step{Key: key}, c.checkText(text))
+			}
+		}
+		return out, nil
+	}
 	key, elem := reflect.New(t.goType.Key()).Elem(), reflect.New(t.goType.Elem()).Elem()
 	for entry := v.MapRange(); entry.Next(); {
 		key.SetIterKey(entry)

@@ -7,23 +7,36 @@ import (
 	"hash"
 	"math"
 	"slices"
+	"strings"
+	"sync"
 )
 
 // Hash returns a digest of the tree that does not depend on map order. Digests
 // are stored in clusters: changing the encoding costs every object one write.
 func Hash(root any) string {
-	h := hasher{sum: sha256.New(), pending: make([]byte, 0, hashBuffer)}
+	h := hashers.Get().(*hasher)
+	defer hashers.Put(h)
+	h.sum.Reset()
 	h.value(root)
 	h.flush()
 	return base64.RawURLEncoding.EncodeToString(h.sum.Sum(h.pending)[:18])
 }
+
+// hashers saves a small object more allocation than its whole tree takes.
+var hashers = sync.Pool{New: func() any { return &hasher{sum: sha256.New(), pending: make([]byte, 0, hashBuffer)} }}
 
 const hashBuffer = 1024
 
 type hasher struct {
 	sum     hash.Hash
 	pending []byte
-	keys    []string
+	// members is a stack of those of the maps being hashed.
+	members []member
+}
+
+type member struct {
+	key   string
+	value any
 }
 
 func (h *hasher) flush() {
@@ -52,17 +65,18 @@ func (h *hasher) value(v any) {
 	switch v := v.(type) {
 	case map[string]any:
 		h.header('m', uint64(len(v)))
-		start := len(h.keys)
-		for key := range v {
-			h.keys = append(h.keys, key)
+		start := len(h.members)
+		for key, value := range v {
+			h.members = append(h.members, member{key, value})
 		}
-		keys := h.keys[start:]
-		slices.Sort(keys)
-		for _, key := range keys {
-			h.text(key)
-			h.value(v[key])
+		members := h.members[start:]
+		slices.SortFunc(members, func(a, b member) int { return strings.Compare(a.key, b.key) })
+		for _, m := range members {
+			h.text(m.key)
+			h.value(m.value)
 		}
-		h.keys = h.keys[:start]
+		clear(h.members[start:]) // they may be a Secret's
+		h.members = h.members[:start]
 	case []any:
 		h.header('l', uint64(len(v)))
 		for _, item := range v {

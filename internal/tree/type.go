@@ -61,6 +61,9 @@ func build(goType reflect.Type, building map[reflect.Type]*Type) *Type {
 	pointer := reflect.PointerTo(goType)
 	t.custom = pointer.Implements(reflect.TypeFor[json.Marshaler]()) || pointer.Implements(reflect.TypeFor[encoding.TextMarshaler]())
 	switch kind := goType.Kind(); {
+	case isSchemaUnion(goType):
+		schema, _ := goType.FieldByName("Schema")
+		t.elem = build(schema.Type, building)
 	case t.custom:
 	case kind == reflect.Pointer, kind == reflect.Slice, kind == reflect.Array, kind == reflect.Map:
 		t.elem = build(goType.Elem(), building)
@@ -72,6 +75,24 @@ func build(goType reflect.Type, building map[reflect.Type]*Type) *Type {
 		}
 	}
 	return t
+}
+
+// isSchemaUnion recognises the types that hold a nested schema of a CRD, or else
+// a list or a boolean. Their marshalers encode it once more for each level of depth.
+func isSchemaUnion(goType reflect.Type) bool {
+	return goType.PkgPath() == "k8s.io/apiextensions-apiserver/pkg/apis/apiextensions/v1" &&
+		(goType.Name() == "JSONSchemaPropsOrArray" || goType.Name() == "JSONSchemaPropsOrBool")
+}
+
+// schemaIn returns the schema that v encodes as, if t is such a union.
+func (t *Type) schemaIn(v reflect.Value) reflect.Value {
+	if t.elem == nil {
+		return reflect.Value{}
+	}
+	if schema, list := v.FieldByName("Schema"), v.FieldByName("JSONSchemas"); !schema.IsNil() && (!list.IsValid() || list.Len() == 0) {
+		return schema
+	}
+	return reflect.Value{}
 }
 
 // addFields flattens embedded structs. As in encoding/json, the shallowest
@@ -135,7 +156,7 @@ func (t *Type) IsBytes() bool {
 // Child returns the named struct field, or the element of a map or list. Its
 // Type is nil if there is no such place.
 func (t *Type) Child(name string) Field {
-	if t = t.target(); t == nil {
+	if t = t.target(); t == nil || t.custom {
 		return Field{Name: name}
 	}
 	if field := t.byName[name]; field != nil {

@@ -2,20 +2,28 @@ package main
 
 import (
 	"bytes"
+	"context"
 	"io"
 	"net/http"
 	"net/url"
 	"path"
+	"slices"
+	"time"
 
 	"k8s.io/apimachinery/pkg/api/meta"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/sets"
+	"k8s.io/apimachinery/pkg/util/wait"
+	"k8s.io/client-go/discovery"
 	"k8s.io/client-go/rest"
+	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/client/apiutil"
 
 	"github.com/kubekeep/kubekeep/internal/batch"
+	"github.com/kubekeep/kubekeep/internal/kinds"
 )
 
 // bare makes the requests that a piece of work cannot do without, and does
@@ -23,9 +31,10 @@ import (
 // throws the replies away. Its time is the API server's and the connection's.
 type bare struct {
 	*runner
-	host   string
-	client *http.Client
-	mapper meta.RESTMapper
+	host      string
+	client    *http.Client
+	mapper    meta.RESTMapper
+	discovery *discovery.DiscoveryClient
 }
 
 // bareName is the contender whose time fills the table's last column.
@@ -34,8 +43,8 @@ const bareName = "bare requests"
 func (s *runner) bare(config *rest.Config) bare {
 	config = rest.CopyConfig(config)
 	config.DisableCompression = true
-	client := must(rest.HTTPClientFor(config))
-	return bare{s, config.Host, client, must(apiutil.NewDynamicRESTMapper(config, client))}
+	sockets := must(rest.HTTPClientFor(config))
+	return bare{s, config.Host, sockets, must(apiutil.NewDynamicRESTMapper(config, sockets)), must(discovery.NewDiscoveryClientForConfigAndClient(config, sockets))}
 }
 
 // detail is how much of an object a read asks for.
@@ -120,6 +129,20 @@ func discard(response *http.Response, err error) {
 	must(io.Copy(io.Discard, response.Body))
 	check(response.Body.Close())
 	expect(response.StatusCode/100, 2)
+}
+
+// awaitServed polls discovery until the kinds that the objects define are there.
+func (b bare) awaitServed(objects []*unstructured.Unstructured) {
+	for _, obj := range objects {
+		if obj.GroupVersionKind().GroupKind() != kinds.CRD {
+			continue
+		}
+		kind := kinds.Defined(obj.Object)[0].GroupVersionKind
+		check(wait.PollUntilContextCancel(b.ctx, 5*time.Millisecond, true, func(context.Context) (bool, error) {
+			list, err := b.discovery.ServerResourcesForGroupVersion(kind.GroupVersion().String())
+			return err == nil && slices.ContainsFunc(list.APIResources, func(r metav1.APIResource) bool { return r.Kind == kind.Kind }), client.IgnoreNotFound(err)
+		}))
+	}
 }
 
 // reading is the bare contender for objects that need no write.

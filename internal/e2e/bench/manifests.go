@@ -78,18 +78,16 @@ func (s *runner) benchManifest(file corpus.File) {
 			}
 		}
 	}
-	sending := func(few int, toWrite func() []*unstructured.Unstructured) contender {
-		var reads, applies []*http.Request
-		return contender{name: bareName, reference: true, run: func() { bare.send(reads, applies) }, before: func() {
-			reads, applies = bare.reads(objects, selector, metadataOnly, few), bare.applies(toWrite())
-		}}
-	}
+	var reads, applies []*http.Request
 	if work := file.Name + ", first install"; s.filter.MatchString(work) {
 		staged := ssa.DefaultApplyOptions() // it too waits for CRDs
 		staged.WaitInterval = 20 * time.Millisecond
 		s.compare(work, 2.5, contender{name: "kubekeep", before: uninstall, run: func() { ours(cluster) }},
 			contender{name: "Flux", before: uninstall, run: func() { must(flux.ApplyAllStaged(ctx, slices.Clone(objects), staged)) }},
-			sending(0, func() []*unstructured.Unstructured { uninstall(); return objects }))
+			contender{name: bareName, reference: true, run: func() { bare.send(reads, applies); bare.awaitServed(objects) }, before: func() {
+				uninstall()
+				reads, applies = bare.reads(objects, selector, metadataOnly, 0), bare.applies(objects)
+			}})
 		uninstall()
 	}
 	if !s.filter.MatchString(file.Name + ", nothing changed, 10% changed") {
@@ -116,5 +114,8 @@ func (s *runner) benchManifest(file corpus.File) {
 	}
 	before := func() { edit() }
 	s.compare(file.Name+", 10% changed", 2.5, contender{name: "kubekeep", before: before, run: func() { ours(cluster) }},
-		contender{name: "Flux", before: before, run: withFlux}, contender{name: "CreateOrUpdate, 16 at once", before: before, run: mutate}, sending(2, edit))
+		contender{name: "Flux", before: before, run: withFlux}, contender{name: "CreateOrUpdate, 16 at once", before: before, run: mutate},
+		contender{name: bareName, reference: true, run: func() { bare.send(reads, applies) }, before: func() {
+			reads, applies = bare.reads(objects, selector, metadataOnly, 2), bare.applies(edit())
+		}})
 }

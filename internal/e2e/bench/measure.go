@@ -9,6 +9,7 @@ import (
 	"runtime/pprof"
 	"slices"
 	"strings"
+	"syscall"
 	"text/tabwriter"
 	"time"
 )
@@ -47,8 +48,17 @@ func (t timing) String() string {
 // After a write, the API server lets each kind's cache catch up ten times a second.
 const listPause = 100 * time.Millisecond
 
+// cost is time by the clock, and this process's share of it on all cores.
+type cost struct{ wall, cpu time.Duration }
+
+func cpuTime() time.Duration {
+	var usage syscall.Rusage
+	check(syscall.Getrusage(syscall.RUSAGE_SELF, &usage))
+	return time.Duration(usage.Utime.Nano() + usage.Stime.Nano())
+}
+
 // sample runs c n times and returns the time that they took.
-func (c contender) sample(ctx context.Context, n int) (took time.Duration) {
+func (c contender) sample(ctx context.Context, n int) (took cost) {
 	check(ctx.Err())
 	if c.before != nil {
 		c.before()
@@ -56,11 +66,11 @@ func (c contender) sample(ctx context.Context, n int) (took time.Duration) {
 		time.Sleep(listPause)
 	}
 	pprof.Do(ctx, pprof.Labels("contender", c.name), func(context.Context) {
-		start := time.Now()
+		start, cpu := time.Now(), cpuTime()
 		for range n {
 			c.run()
 		}
-		took = time.Since(start)
+		took = cost{time.Since(start), cpuTime() - cpu}
 	})
 	return took
 }
@@ -69,9 +79,9 @@ func (c contender) sample(ctx context.Context, n int) (took time.Duration) {
 // them all. Each turn is a batch long enough to include its garbage collection.
 func (s *runner) race(work string, contenders ...contender) []timing {
 	const minTurns, maxTurns = 3, 21
-	batches, samples := make([]int, len(contenders)), make([][]float64, len(contenders))
+	batches, samples, spent := make([]int, len(contenders)), make([][]float64, len(contenders)), make([]cost, len(contenders))
 	for i, c := range contenders { // also the warm-up
-		for batches[i] = 1; c.before == nil && c.sample(s.ctx, batches[i]) < s.budget/maxTurns/2; {
+		for batches[i] = 1; c.before == nil && c.sample(s.ctx, batches[i]).wall < s.budget/maxTurns/2; {
 			batches[i] *= 2
 		}
 	}
@@ -83,7 +93,9 @@ func (s *runner) race(work string, contenders ...contender) []timing {
 			if turn > 0 && outclassed(contenders, samples, i) {
 				continue
 			}
-			samples[i] = append(samples[i], float64(c.sample(s.ctx, batches[i]))/float64(batches[i])/cmp.Or(c.per, 1))
+			took := c.sample(s.ctx, batches[i])
+			spent[i] = cost{spent[i].wall + took.wall, spent[i].cpu + took.cpu}
+			samples[i] = append(samples[i], float64(took.wall)/float64(batches[i])/cmp.Or(c.per, 1))
 		}
 	}
 	fmt.Print(work, ":")
@@ -92,7 +104,7 @@ func (s *runner) race(work string, contenders ...contender) []timing {
 		slices.Sort(samples[i])
 		n := len(samples[i])
 		timings[i] = timing{c.name, (samples[i][(n-1)/2] + samples[i][n/2]) / 2}
-		fmt.Printf("  %s %s;", c.name, timings[i])
+		fmt.Printf("  %s %s (%.0f%% CPU);", c.name, timings[i], 100*float64(spent[i].cpu)/float64(spent[i].wall))
 	}
 	fmt.Println()
 	return timings

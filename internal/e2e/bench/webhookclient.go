@@ -70,7 +70,9 @@ func burst(name string, callers, repeat int, call func()) contender {
 // barePost sends a review that is already encoded, and does not look at the reply.
 func barePost(server *hooktest.Server, sockets http.RoundTripper, request *admissionv1.AdmissionRequest) func() {
 	body := must(json.Marshal(&admissionv1.AdmissionReview{Request: request}))
-	return func() { discard(sockets.RoundTrip(must(http.NewRequest(http.MethodPost, server.URL, bytes.NewReader(body))))) } //nolint:bodyclose // discard closes it
+	return func() {
+		discard(sockets.RoundTrip(must(http.NewRequest(http.MethodPost, server.URL, bytes.NewReader(body)))))
+	} //nolint:bodyclose // discard closes it
 }
 
 func benchWebhookClient(s *runner) {

@@ -1,0 +1,45 @@
+package resource
+
+import (
+	"sync/atomic"
+	"time"
+
+	lru "github.com/hashicorp/golang-lru/v2"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+
+	"github.com/kubekeep/kubekeep/internal/apply"
+)
+
+// catchUpPeriod is progressRequestPeriod in k8s.io/apiserver's storage/cacher.
+const catchUpPeriod = 100 * time.Millisecond
+
+// pacer knows when a LIST would be held up. The API server answers a consistent
+// LIST from a cache of that resource, which must first catch up with any write to
+// the cluster, and may do so only once in each catchUpPeriod. A GET never waits.
+type pacer struct {
+	last *lru.Cache[schema.GroupResource, catchUp]
+	// writes counts this client's own.
+	writes atomic.Int64
+}
+
+// catchUp is the first LIST that showed a resource's cache at a version.
+type catchUp struct {
+	version string
+	at      time.Time
+	writes  int64
+	// busy means that it closely followed another, so more writes are likely.
+	busy bool
+}
+
+func newPacer() *pacer { return &pacer{last: apply.NewLRU[schema.GroupResource, catchUp](4096)} }
+
+func (p *pacer) listed(at Place, version string) {
+	if last, _ := p.last.Get(at.groupResource()); last.version != version {
+		p.last.Add(at.groupResource(), catchUp{version, time.Now(), p.writes.Load(), time.Since(last.at) < 2*catchUpPeriod})
+	}
+}
+
+func (p *pacer) ListMayWait(at Place) bool {
+	last, _ := p.last.Peek(at.groupResource())
+	return time.Since(last.at) < catchUpPeriod && (last.busy || last.writes != p.writes.Load())
+}
