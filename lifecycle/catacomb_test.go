@@ -180,6 +180,25 @@ func TestAStragglerIsNamedAndTheOthersStillStop(t *testing.T) {
 	})
 }
 
+func TestEachOfARowOfChildrenGetsItsOwnTimeout(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		c, began := invoke(t, idle), time.Now()
+		asked := make(chan time.Duration, 5)
+		for i, takes := range []time.Duration{0, 50 * time.Second, 90 * time.Second, 50 * time.Second, 50 * time.Second} {
+			require.NoError(t, c.Go(fmt.Sprint("child", i), func(ctx context.Context) error {
+				<-ctx.Done()
+				asked <- time.Since(began)
+				<-time.After(takes)
+				return nil
+			}))
+		}
+		require.EqualError(t, stop(c), "test: child2: did not stop within the timeout of 1m0s")
+		for _, seconds := range []time.Duration{0, 50, 100, 160, 210} {
+			require.Equal(t, seconds*time.Second, <-asked)
+		}
+	})
+}
+
 func TestEveryFailureIsReachableAndTheFirstComesFirst(t *testing.T) {
 	second, third, fourth := errors.New("second"), errors.New("third"), errors.New("fourth")
 	c := invoke(t, idle)

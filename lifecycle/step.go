@@ -18,15 +18,14 @@ type step struct {
 	cancel context.CancelCauseFunc
 	worker Worker
 
-	isWork, onFailure bool
 	// late steps were never registered; their error goes to the caller, in err.
-	late bool
-	err  error
+	err                     error
+	late, isWork, onFailure bool
 
 	// The rest is guarded by the catacomb's lock.
 	finished bool
 	// awaited is set while a stopper waits for the step.
-	awaited        chan<- struct{}
+	awaited        *stopper
 	previous, next *step
 }
 
@@ -92,6 +91,6 @@ func (c *Catacomb) finish(s *step, err error) {
 	defer c.mu.Unlock()
 	c.unlink(s)
 	if s.finished = true; s.awaited != nil {
-		s.awaited <- struct{}{}
+		s.awaited.passOn()
 	}
 }

@@ -12,27 +12,32 @@ type stopper struct {
 	*Catacomb
 	timer    *time.Timer
 	finished chan struct{}
+	cause    error
+	// unwinding is set if it stops every step in turn, and not just one that came late.
+	unwinding bool
+
+	// current is the step that it waits for, since began. The catacomb's lock guards both.
+	current *step
+	began   time.Time
 }
 
-func (c *Catacomb) newStopper() stopper {
-	return stopper{c, time.NewTimer(c.stopTimeout), make(chan struct{}, 1)}
+func (c *Catacomb) newStopper(unwinding bool) *stopper {
+	return &stopper{Catacomb: c, timer: time.NewTimer(c.stopTimeout), finished: make(chan struct{}, 1), cause: context.Cause(c.ctx), unwinding: unwinding}
 }
 
-// stop takes one step to its end, or says that it overran.
-func (c stopper) stop(s *step) (err error) {
+// stop takes s to its end, with any Go children that follow it when unwinding.
+// It returns the last of them, and says if that one overran.
+func (c *stopper) stop(s *step) (last *step, err error) {
 	c.mu.Lock()
 	finished := s.finished
-	s.awaited = c.finished
+	c.ask(s)
 	c.mu.Unlock()
 	if finished {
-		return nil
+		return s, nil
 	}
 	c.timer.Reset(c.stopTimeout)
-	switch {
-	case s.ctx == nil:
+	if s.ctx == nil {
 		go c.run(s)
-	case s.cancel != nil:
-		s.cancel(context.Cause(c.ctx))
 	}
 	if s.worker != nil { // in a goroutine, as even Kill may block or panic
 		killed := make(chan error, 1)
@@ -40,14 +45,39 @@ func (c stopper) stop(s *step) (err error) {
 		select {
 		case err = <-killed:
 		case <-c.timer.C:
-			return c.abandon(s)
+			return s, c.abandonIfOverdue()
 		}
 	}
-	select {
-	case <-c.finished:
-		return err
-	case <-c.timer.C:
-		return errors.Join(err, c.abandon(s))
+	for {
+		select {
+		case <-c.finished:
+			return c.current, err
+		case <-c.timer.C:
+			if overrun := c.abandonIfOverdue(); overrun != nil {
+				return c.current, errors.Join(err, overrun)
+			}
+		}
+	}
+}
+
+// ask makes it s's turn. The lock must be held.
+func (c *stopper) ask(s *step) {
+	s.awaited, c.current, c.began = c, s, time.Now()
+	if c.unwinding {
+		c.stopping.Store(s)
+	}
+	if s.cancel != nil {
+		s.cancel(c.cause)
+	}
+}
+
+// passOn is called, with the lock held, by the step that has finished. It gives
+// the turn straight to a Go child, which saves waking the stopper between each two.
+func (c *stopper) passOn() {
+	if next := c.last; c.unwinding && c.current.worker == nil && next != nil && next.cancel != nil && next.worker == nil {
+		c.ask(next)
+	} else {
+		c.finished <- struct{}{}
 	}
 }
 
@@ -55,8 +85,16 @@ func kill(w Worker, result chan<- error) {
 	guard(func() error { w.Kill(); return nil }, func(err error) { result <- err })
 }
 
-func (c stopper) abandon(s *step) error {
+// abandonIfOverdue sets the timer again, and returns nil, if the turn has passed
+// to a step that still has time.
+func (c *stopper) abandonIfOverdue() error {
 	c.mu.Lock()
+	s, left := c.current, c.stopTimeout-time.Since(c.began)
+	if left > 0 {
+		c.mu.Unlock()
+		c.timer.Reset(left)
+		return nil
+	}
 	if s.awaited = nil; s.finished {
 		<-c.finished
 	}
@@ -86,9 +124,9 @@ func (c *Catacomb) stopLate(s *step) error {
 	if s.worker != nil {
 		go c.run(s)
 	}
-	stopper := c.newStopper()
+	stopper := c.newStopper(false)
 	defer stopper.timer.Stop()
-	err := stopper.stop(s)
+	_, err := stopper.stop(s)
 	if !errors.Is(err, ErrStopTimeout) {
 		err = errors.Join(err, s.err)
 	}
@@ -100,15 +138,17 @@ func (c *Catacomb) stopLate(s *step) error {
 
 // unwind awaits work, if it ran, and then stops each step from the last.
 func (c *Catacomb) unwind(work *step) {
-	stopper := c.newStopper()
+	stopper := c.newStopper(true)
 	defer stopper.timer.Stop()
 	defer c.stopping.Store(nil)
-	if c.stopping.Store(work); work != nil {
-		c.record(work.name, stopper.stop(work))
+	s := work
+	if s == nil {
+		s = c.nextToStop(nil)
 	}
-	for s := c.nextToStop(nil); s != nil; s = c.nextToStop(s) {
-		c.stopping.Store(s)
-		c.record(s.name, stopper.stop(s))
+	for ; s != nil; s = c.nextToStop(s) {
+		var err error
+		s, err = stopper.stop(s)
+		c.record(s.name, err)
 	}
 }
 
