@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
+	"hash/maphash"
 	"net"
 	"net/netip"
 	"net/url"
@@ -63,6 +64,12 @@ func (c *ClientConfig) identity() identity {
 	return id
 }
 
+// hash is quicker than maphash.Comparable, in which each field waits for the one before it.
+func (id *identity) hash(seed maphash.Seed) uint64 {
+	s := &id.service
+	return maphash.String(seed, id.url) + 3*maphash.String(seed, s.Name) + 5*maphash.String(seed, s.Namespace) + 7*maphash.String(seed, s.Path) + uint64(s.Port)
+}
+
 // destination is all that decides whether two configs can share connections.
 type destination struct {
 	scheme, host string
@@ -77,17 +84,17 @@ func serviceHost(name, namespace string, port int) string {
 	return net.JoinHostPort(name+"."+namespace+".svc", strconv.Itoa(port))
 }
 
-// locate checks the config, and returns its URL and its destination.
-func (c *ClientConfig) locate() (*url.URL, destination, error) {
-	if c.Service == nil {
-		u, err := parseURL(c.URL)
+// locate checks the identity, and returns its URL and its destination.
+func (id identity) locate(caBundle []byte) (*url.URL, destination, error) {
+	s := id.service
+	if s.Port == 0 { // a Service always has one
+		u, err := parseURL(id.url)
 		if err != nil {
 			return nil, destination{}, err
 		}
 		port := cmp.Or(u.Port(), map[string]string{"https": "443", "http": "80"}[u.Scheme])
-		return u, destination{scheme: u.Scheme, host: net.JoinHostPort(u.Hostname(), port), caBundle: string(c.CABundle)}, nil
+		return u, destination{scheme: u.Scheme, host: net.JoinHostPort(u.Hostname(), port), caBundle: string(caBundle)}, nil
 	}
-	s := c.identity().service
 	for field, problems := range map[string][]string{
 		"name": validation.IsDNS1123Label(s.Name), "namespace": validation.IsDNS1123Label(s.Namespace), "port": validation.IsValidPortNum(int(s.Port)),
 	} {
@@ -101,7 +108,7 @@ func (c *ClientConfig) locate() (*url.URL, destination, error) {
 		u.Path, u.RawPath = unescaped, path
 	}
 	s.Path = ""
-	return u, destination{scheme: u.Scheme, host: u.Host, service: s, caBundle: string(c.CABundle)}, nil
+	return u, destination{scheme: u.Scheme, host: u.Host, service: s, caBundle: string(caBundle)}, nil
 }
 
 // parseURL never repeats the URL in an error, as it may hold a password.

@@ -37,6 +37,11 @@ func newHook(target *url.URL, p *pool, negotiator runtime.ClientNegotiator) (h *
 	return h, err
 }
 
+// serves is false for a nil hook.
+func (h *hook) serves(id *identity, caBundle []byte) bool {
+	return h != nil && h.identity == *id && h.pool.caBundle == string(caBundle)
+}
+
 // RoundTrip serves the REST client.
 func (h *hook) RoundTrip(original *http.Request) (*http.Response, error) {
 	if original.URL.Host != h.url.Host || original.URL.Scheme != h.url.Scheme {

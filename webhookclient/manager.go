@@ -10,6 +10,7 @@ package webhookclient
 import (
 	"fmt"
 	"hash/maphash"
+	"math/bits"
 	"sync"
 	"sync/atomic"
 
@@ -27,9 +28,10 @@ type ClientManager struct {
 	negotiator runtime.ClientNegotiator
 	seed       maphash.Seed
 	building   singleflight.Group
-	// index mirrors hooks, so that a hit takes no lock. promotions counts the
-	// moves to the front of hooks.
-	index      sync.Map
+	// slots holds cached hooks by the hash of their identity, so that most hits
+	// take no lock and need not hash the CA bundle. Its length is a power of two.
+	slots []atomic.Pointer[hook]
+	// promotions counts the moves to the front of hooks.
 	promotions atomic.Int64
 
 	mu     sync.Mutex
@@ -62,10 +64,11 @@ func NewClientManager(groupVersions []schema.GroupVersion, addToScheme func(*run
 	codec := serializer.NewCodecFactory(scheme).LegacyCodec(groupVersions...)
 	m := &ClientManager{
 		settings: s, seed: maphash.MakeSeed(), pools: map[destination]*pool{},
+		slots:      make([]atomic.Pointer[hook], 16<<bits.Len(uint(min(s.cacheSize, 4096)))),
 		negotiator: runtime.NewClientNegotiator(serializer.NegotiatedSerializerWrapper(runtime.SerializerInfo{Serializer: codec}), schema.GroupVersion{}),
 	}
-	m.hooks, err = simplelru.NewLRU(s.cacheSize, func(key uint64, h *hook) {
-		m.index.Delete(key)
+	m.hooks, err = simplelru.NewLRU(s.cacheSize, func(_ uint64, h *hook) {
+		m.slot(&h.identity).CompareAndSwap(h, nil)
 		m.evicted = append(m.evicted, h)
 	})
 	return m, err
@@ -82,29 +85,38 @@ func (m *ClientManager) HookClient(config ClientConfig) (*rest.RESTClient, error
 	return h.client, nil
 }
 
-func (m *ClientManager) cached(key uint64, id *identity, caBundle []byte) *hook {
-	found, _ := m.index.Load(key)
-	h, _ := found.(*hook)
-	if h == nil || h.identity != *id || h.pool.caBundle != string(caBundle) {
+func (m *ClientManager) slot(id *identity) *atomic.Pointer[hook] {
+	return &m.slots[id.hash(m.seed)&uint64(len(m.slots)-1)]
+}
+
+func (m *ClientManager) key(id *identity, caBundle []byte) uint64 {
+	return id.hash(m.seed) ^ maphash.Bytes(m.seed, caBundle)
+}
+
+func (m *ClientManager) cached(id *identity, caBundle []byte) *hook {
+	slot := m.slot(id)
+	// A hook in the newest quarter is far from eviction, and need not move.
+	if h := slot.Load(); h.serves(id, caBundle) && m.promotions.Load()-h.promoted.Load() <= int64(m.cacheSize/4) {
+		return h
+	}
+	key := m.key(id, caBundle)
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	h, _ := m.hooks.Get(key)
+	if !h.serves(id, caBundle) {
 		return nil
 	}
-	// A hook in the newest quarter is far from eviction, and need not move.
-	if m.promotions.Load()-h.promoted.Load() > int64(m.cacheSize/4) {
-		m.mu.Lock()
-		defer m.mu.Unlock()
-		m.hooks.Get(key)
-		h.promoted.Store(m.promotions.Add(1))
-	}
+	h.promoted.Store(m.promotions.Add(1))
+	slot.Store(h)
 	return h
 }
 
 func (m *ClientManager) hookFor(config *ClientConfig) (*hook, error) {
 	id := config.identity()
-	key := maphash.Comparable(m.seed, id) ^ maphash.Bytes(m.seed, config.CABundle)
-	h, kind := m.cached(key, &id, config.CABundle), EventHit
+	h, kind := m.cached(&id, config.CABundle), EventHit
 	if h == nil {
 		var err error
-		if h, kind, err = m.buildOnce(key, *config); err != nil {
+		if h, kind, err = m.buildOnce(id, config.CABundle); err != nil {
 			return nil, err
 		}
 	}
@@ -114,14 +126,14 @@ func (m *ClientManager) hookFor(config *ClientConfig) (*hook, error) {
 	return h, nil
 }
 
-func (m *ClientManager) buildOnce(key uint64, config ClientConfig) (*hook, EventKind, error) {
+func (m *ClientManager) buildOnce(id identity, caBundle []byte) (*hook, EventKind, error) {
 	kind := EventHit
-	built, err, _ := m.building.Do(fmt.Sprintf("%#v%s", config.identity(), config.CABundle), func() (any, error) {
-		if h := m.cached(key, new(config.identity()), config.CABundle); h != nil {
+	built, err, _ := m.building.Do(fmt.Sprintf("%#v%s", id, caBundle), func() (any, error) {
+		if h := m.cached(&id, caBundle); h != nil {
 			return h, nil
 		}
 		kind = EventMiss
-		return m.build(key, config)
+		return m.build(id, caBundle)
 	})
 	if err != nil {
 		return nil, kind, err
@@ -129,8 +141,8 @@ func (m *ClientManager) buildOnce(key uint64, config ClientConfig) (*hook, Event
 	return built.(*hook), kind, nil
 }
 
-func (m *ClientManager) build(key uint64, config ClientConfig) (*hook, error) {
-	target, to, err := config.locate()
+func (m *ClientManager) build(id identity, caBundle []byte) (*hook, error) {
+	target, to, err := id.locate(caBundle)
 	if err != nil {
 		return nil, err
 	}
@@ -154,11 +166,11 @@ func (m *ClientManager) build(key uint64, config ClientConfig) (*hook, error) {
 		return nil, err
 	}
 	h.pool.users++
-	h.identity = config.identity()
+	h.identity = id
 	h.promoted.Store(m.promotions.Add(1))
+	key := m.key(&id, caBundle)
 	m.hooks.Remove(key) // another config with the same hash
 	m.hooks.Add(key, h)
-	m.index.Store(key, h)
 	return h, nil
 }
 
@@ -191,7 +203,7 @@ func (m *ClientManager) unlock() {
 // Invalidate drops config's client and all that share its connections, so that
 // the next call asks for credentials again.
 func (m *ClientManager) Invalidate(config ClientConfig) {
-	_, to, err := config.locate()
+	_, to, err := config.identity().locate(config.CABundle)
 	if err != nil {
 		return // it cannot have been cached
 	}

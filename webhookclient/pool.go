@@ -55,6 +55,7 @@ func newPool(to destination, s *settings) (*pool, error) {
 		return nil, err
 	}
 	tlsConfig.ClientSessionCache = tls.NewLRUClientSessionCache(4)
+	tlsConfig.DynamicRecordSizingDisabled = true // a new connection would send a review in 1 KB writes
 	p := &pool{destination: to, settings: s, timeout: cmp.Or(config.Timeout, defaultTimeout), userAgent: config.UserAgent}
 	dial := (&net.Dialer{Timeout: p.timeout}).DialContext
 	if wiring.DialHolder != nil {
