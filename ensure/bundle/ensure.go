@@ -1,11 +1,9 @@
 package bundle
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"maps"
-	"slices"
 	"sync"
 
 	"k8s.io/apimachinery/pkg/runtime/schema"
@@ -100,30 +98,6 @@ func (in *install) check(ctx context.Context) error {
 		}))
 	})
 	return failures(in.members)
-}
-
-// prepareAndRead does both at once if the Cluster knows none of the members.
-// Otherwise their bodies decide how much to read.
-func (in *install) prepareAndRead(ctx context.Context) error {
-	if slices.ContainsFunc(in.members, func(m *member) bool { return in.cluster.memo.Knows(in.manager, m.ref()) }) {
-		if err := in.prepare(); err != nil {
-			return err
-		}
-		return in.read(ctx, in.listings(in.formFor))
-	}
-	listings := in.listings(func([]*member, bool) resource.Form { return resource.Typed })
-	ctx, cancel := context.WithCancel(ctx)
-	defer cancel()
-	prepared := make(chan error)
-	go func() {
-		err := in.prepare()
-		if err != nil {
-			cancel()
-		}
-		prepared <- err
-	}()
-	err := in.read(ctx, listings)
-	return cmp.Or(<-prepared, err)
 }
 
 func (in *install) recordEvents() {

@@ -120,10 +120,10 @@ func (in *install) group() error {
 }
 
 // prepare builds the members' bodies.
-func (in *install) prepare() error {
+func (in *install) prepare(members []*member) {
 	owner := apply.NewOwner(in.manager)
-	batch.Each(len(in.members), runtime.GOMAXPROCS(0), func(i int) {
-		m := in.members[i]
+	batch.Each(len(members), runtime.GOMAXPROCS(0), func(i int) {
+		m := members[i]
 		body, err := apply.Prepare(m.ref(), owner, m.source, m.job.Options)
 		if m.job.Body = body; err != nil {
 			m.fail(err)
@@ -131,5 +131,4 @@ func (in *install) prepare() error {
 			m.tier = aggregatedRoles
 		}
 	})
-	return failures(in.members)
 }

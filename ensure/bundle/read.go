@@ -15,27 +15,43 @@ import (
 	"github.com/kubekeep/kubekeep/internal/resource"
 )
 
-// listings says how to read each group.
-func (in *install) listings(formFor func(group []*member, byName bool) resource.Form) []*listing {
-	listings := make([]*listing, 0, len(in.groups))
-	for at, group := range in.groups {
-		l := &listing{place: at}
-		if in.readsByName(group) {
-			for _, m := range group {
-				l.only = append(l.only, m.Name)
-			}
-		}
-		l.form, listings = formFor(group, l.only != nil), append(listings, l)
+// prepareAndRead first builds the bodies that decide how much to read, and then
+// the others while it reads.
+func (in *install) prepareAndRead(ctx context.Context) error {
+	listings, undecided := in.plan()
+	var first []*member
+	for _, l := range undecided {
+		first = append(first, in.groups[l.place]...)
 	}
-	return listings
+	in.prepare(first)
+	rest := slices.DeleteFunc(slices.Clone(in.members), func(m *member) bool { return m.job.Body != nil || m.Err != nil })
+	if failures(first) != nil {
+		in.prepare(rest) // for their errors too
+		return failures(in.members)
+	}
+	for _, l := range undecided {
+		in.decide(l)
+	}
+	reading, cancel := context.WithCancel(ctx)
+	defer cancel()
+	var preparing sync.WaitGroup
+	preparing.Go(func() {
+		if in.prepare(rest); failures(rest) != nil {
+			cancel()
+		}
+	})
+	parentErr := in.fetchWithParent(reading, listings)
+	preparing.Wait()
+	if err := failures(in.members); err != nil {
+		return err
+	}
+	return batch.Join(append([]error{parentErr}, in.seeAll(ctx, listings)...)...)
 }
 
-// read fetches the parent and the live members, all at once. It needs their
-// bodies only for a listing of metadata.
-func (in *install) read(ctx context.Context, listings []*listing) error {
-	var parentErr error
+// fetchWithParent reads the parent beside the listings, and returns its error.
+func (in *install) fetchWithParent(ctx context.Context, listings []*listing) (err error) {
 	var reading sync.WaitGroup
-	readParent := func() { parentErr = in.parent.read(ctx) }
+	readParent := func() { err = in.parent.read(ctx) }
 	if in.concurrency > 1 {
 		reading.Go(readParent)
 	} else {
@@ -43,11 +59,15 @@ func (in *install) read(ctx context.Context, listings []*listing) error {
 	}
 	in.list(ctx, listings)
 	reading.Wait()
+	return err
+}
 
+// seeAll gives the members what the listings found, and reads again where
+// metadata settled too few.
+func (in *install) seeAll(ctx context.Context, listings []*listing) (errs []error) {
 	if in.dryRun {
 		in.readOlderVersions(ctx, listings)
 	}
-	errs := []error{parentErr}
 	var again []*listing
 	for _, l := range listings {
 		if errs = append(errs, in.see(ctx, l)); in.mostlyUnseen(l) {
@@ -59,16 +79,7 @@ func (in *install) read(ctx context.Context, listings []*listing) error {
 	for _, l := range again {
 		errs = append(errs, in.see(ctx, l))
 	}
-	return batch.Join(errs...)
-}
-
-// readsByName reports whether GETs serve a group better than a LIST, which makes
-// the server go through the whole namespace, other bundles and all, and may wait.
-func (in *install) readsByName(group []*member) bool {
-	if in.prune {
-		return false
-	}
-	return len(group) <= 2 && group[0].tier != definitions || in.listMayWait(group[0].place, len(in.members))
+	return errs
 }
 
 // readOlderVersions finds members that are moving to a version which a dry run
@@ -79,20 +90,6 @@ func (in *install) readOlderVersions(ctx context.Context, listings []*listing) {
 			l.objects, l.err = listItems(ctx, in.cluster.api.Client(recorded, resource.Typed), in.selector)
 		}
 	}
-}
-
-// formFor asks only for metadata where that is likely to settle every member.
-func (in *install) formFor(group []*member, byName bool) resource.Form {
-	// In a GET of a small object, that saves too little to risk a second one.
-	if byName && !slices.ContainsFunc(group, func(m *member) bool { return m.job.Large() }) {
-		return resource.Typed
-	}
-	if slices.ContainsFunc(group, func(m *member) bool {
-		return m.job.Ready != nil || len(m.job.TakeOver) > 0 || !in.cluster.memo.Expects(m.job.Body)
-	}) {
-		return resource.Typed
-	}
-	return resource.Metadata
 }
 
 // see gives a listing's objects to their members. A member left unseen is read
