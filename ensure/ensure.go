@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"reflect"
-	"sync"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
@@ -84,10 +83,10 @@ func Ensure[T Object](ctx context.Context, c Client[T], owner string, desired T,
 	if err != nil {
 		err = fmt.Errorf("ensure %s: %w", describeDesired(c, desired), err)
 		job.Record(apply.Outcome{}, err)
-		return Result[T]{}, noCleanup, err
+		return Result[T]{}, apply.NoCleanup, err
 	}
 	outcome, err := job.Run(ctx, apply.Sighting{})
-	cleanup := noCleanup
+	cleanup := apply.NoCleanup
 	if outcome.Action == Created && !options.DryRun {
 		cleanup = newCleanup(ctx, job, outcome.Object)
 	}
@@ -129,26 +128,16 @@ func convertible(a, b Object) bool {
 	return aUntyped || bUntyped || reflect.TypeOf(a) == reflect.TypeOf(b)
 }
 
-func noCleanup() error { return nil }
-
 func newCleanup(ctx context.Context, job apply.Job, created Object) Cleanup {
 	client, ref, uid, timeout := job.Client, job.Ref, created.GetUID(), job.Deadline()
-	var mu sync.Mutex
-	done := false
-	return func() error {
-		mu.Lock()
-		defer mu.Unlock()
-		if done {
-			return nil
-		}
+	return apply.UntilSuccess(func() error {
 		ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), timeout)
 		defer cancel()
 		if _, err := apply.Delete(ctx, client, ref.Name, apply.Deletion{UID: uid}); err != nil {
 			return fmt.Errorf("clean up %s: %w", ref, err)
 		}
-		done = true
 		return nil
-	}
+	})
 }
 
 // Get returns the named object. If there is none, the error satisfies

@@ -105,7 +105,9 @@ func TestWhatMakesAnotherClient(t *testing.T) {
 	require.Zero(t, testing.AllocsPerRun(100, func() { _, _ = m.HookClient(first) }))
 
 	second.CABundle = hooktest.NewCA().Cert
-	require.NotSame(t, client(t, m, first), client(t, m, second))
+	other := client(t, m, second)
+	require.NotSame(t, other, client(t, m, first))
+	require.Same(t, other, client(t, m, second), "both stay cached")
 	require.ErrorContains(t, post(t, m, second), "certificate")
 }
 

@@ -16,6 +16,7 @@ import (
 	"sync"
 	"sync/atomic"
 	"testing"
+	"testing/synctest"
 	"time"
 
 	"github.com/stretchr/testify/assert"
@@ -100,6 +101,23 @@ func TestAServiceIsDialledDirectlyThroughTheCustomDialer(t *testing.T) {
 	require.Equal(t, "hook.shop.svc:443", <-dialled)
 	require.Error(t, admit(t, m, config{URL: "https://hook.example.test"}))
 	require.Equal(t, proxy, <-dialled)
+}
+
+func TestACustomDialerThatHangsIsGivenUp(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		gaveUp := make(chan time.Time)
+		m := newManager(t, credentials(&rest.Config{Timeout: time.Minute, Dial: func(ctx context.Context, _, _ string) (net.Conn, error) {
+			<-ctx.Done()
+			gaveUp <- time.Now()
+			return nil, ctx.Err()
+		}}))
+		ctx, cancel := context.WithTimeout(t.Context(), time.Second)
+		defer cancel()
+		began := time.Now()
+		_, err := m.Admit(ctx, config{URL: "https://127.0.0.1:1"}, request())
+		require.ErrorIs(t, err, context.DeadlineExceeded)
+		require.Equal(t, time.Minute, (<-gaveUp).Sub(began))
+	})
 }
 
 func TestAServiceIsVerifiedByItsName(t *testing.T) {

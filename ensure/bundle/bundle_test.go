@@ -11,12 +11,15 @@ import (
 	"go.uber.org/goleak"
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apimachinery/pkg/api/meta"
 	"k8s.io/apimachinery/pkg/api/meta/testrestmapper"
 	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/runtime/schema"
 	dynamicfake "k8s.io/client-go/dynamic/fake"
 	"k8s.io/client-go/kubernetes/scheme"
 	clienttesting "k8s.io/client-go/testing"
 
+	"github.com/kubekeep/kubekeep/ensure"
 	"github.com/kubekeep/kubekeep/ensure/bundle"
 	"github.com/kubekeep/kubekeep/ensure/ensuretest"
 	"github.com/kubekeep/kubekeep/internal/contract"
@@ -33,6 +36,85 @@ func backend(c *ensuretest.Cluster) contract.Backend {
 
 func TestContractOnEnsuretest(t *testing.T) {
 	contract.Run(t, func(*testing.T) contract.Backend { return backend(ensuretest.New()) }, contract.Installs(), contract.Removals())
+}
+
+func busyBackend(c *ensuretest.Cluster) contract.Backend {
+	b := backend(c)
+	b.Bundles = bundle.Busy(b.Bundles)
+	return b
+}
+
+func TestContractWhileListsWouldWait(t *testing.T) {
+	contract.Run(t, func(*testing.T) contract.Backend { return busyBackend(ensuretest.New()) }, contract.Installs(), contract.Removals())
+}
+
+func TestOnlyFewObjectsAreReadByNameWhileListsWouldWait(t *testing.T) {
+	c := ensuretest.New()
+	b, objects := busyBackend(c), contract.Objects{}
+	for i := range 129 {
+		objects = append(objects, contract.Secret(fmt.Sprint("s", i)))
+	}
+	reads := func(objects contract.Objects, summary string, opts ...bundle.Option) map[string]int {
+		c.Client.ClearActions()
+		b.Install(t, objects, summary, opts...)
+		verbs := map[string]int{}
+		for _, action := range c.Client.Actions() {
+			if action.Matches("get", "secrets") || action.Matches("list", "secrets") {
+				verbs[action.GetVerb()]++
+			}
+		}
+		return verbs
+	}
+	require.Equal(t, map[string]int{"list": 1}, reads(objects, contract.Summary(129, 0, 0, 0)))
+	require.Equal(t, map[string]int{"get": 128}, reads(objects[1:], contract.Summary(0, 0, 128, 0)))
+	require.Equal(t, map[string]int{"list": 1, "get": 3}, reads(objects[3:], contract.Summary(0, 0, 126, 3), bundle.Prune()))
+}
+
+func TestAPruneSparesAMemberThatLeftAfterTheFirstListing(t *testing.T) {
+	for _, newBackend := range []func(*ensuretest.Cluster) contract.Backend{backend, busyBackend} {
+		b := newBackend(ensuretest.New())
+		b.Install(t, contract.Objects{contract.ConfigMap("stays"), contract.ConfigMap("leaves")}, contract.Summary(2, 0, 0, 0))
+		b.Install(t, contract.Objects{contract.ConfigMap("stays")}, contract.Summary(0, 0, 1, 0), bundle.Prune(), bundle.Progress(func(bundle.Change) {
+			contract.Edit(t, b.ConfigMaps(), "leaves", func(cm *corev1.ConfigMap) { cm.Labels = nil })
+		}))
+		contract.Read(t, b.ConfigMaps(), "leaves")
+	}
+}
+
+func TestUnstructuredInputIsNotModified(t *testing.T) {
+	parse := func() (objects contract.Objects) {
+		for _, text := range []string{
+			"{apiVersion: v1, kind: Secret, metadata: {name: a, annotations: {k: v}}, data: {a: YQ==}, stringData: {b: b}}",
+			`{apiVersion: rbac.authorization.k8s.io/v1, kind: RoleBinding, metadata: {name: a}, roleRef: {apiGroup: "", kind: Role, name: a}}`,
+			"{apiVersion: apps/v1, kind: StatefulSet, metadata: {name: a}, spec: {volumeClaimTemplates: [{metadata: {name: a}, status: {phase: Pending}}]}}",
+			"{apiVersion: apps/v1, kind: Deployment, metadata: {name: a, labels: {k: v}}, spec: {replicas: 1}}",
+			"{apiVersion: v1, kind: Service, metadata: {name: a}, spec: {ports: [{port: 1, name: null}]}}",
+		} {
+			objects = append(objects, contract.Parse(t, text))
+		}
+		return objects
+	}
+	b, objects := backend(ensuretest.New()), parse()
+	b.Install(t, objects, contract.Summary(5, 0, 0, 0), bundle.For(bundle.Kind("Deployment"), ensure.Initial("spec.replicas")))
+	require.Equal(t, parse(), objects)
+}
+
+type widget struct {
+	corev1.ConfigMap
+}
+
+func (w *widget) DeepCopyObject() runtime.Object { return &widget{*w.DeepCopy()} }
+
+func TestASchemeGivesTheKindOfAGoType(t *testing.T) {
+	c, own, gvk := ensuretest.New(), runtime.NewScheme(), schema.GroupVersionKind{Group: "example.com", Version: "v1", Kind: "Widget"}
+	c.AddKind(gvk, meta.RESTScopeNamespace)
+	own.AddKnownTypeWithName(gvk, &widget{})
+	b, objects := backend(c), contract.Objects{&widget{*contract.ConfigMap("a")}}
+	_, _, err := bundle.Ensure(t.Context(), b.Bundles, b.ID(), objects)
+	require.ErrorContains(t, err, "pass a scheme")
+	b.Install(t, objects, contract.Summary(1, 0, 0, 0), bundle.Scheme(own))
+	b.Install(t, objects, contract.Summary(0, 0, 1, 0), bundle.For(nil, ensure.Scheme(own)))
+	require.Equal(t, []string{"Widget a"}, b.Members(t))
 }
 
 func TestTheStockDynamicFakeWorks(t *testing.T) {

@@ -23,7 +23,7 @@ import (
 func Ensure[T ensure.Object](ctx context.Context, cluster *Cluster, id ID, objects []T, opts ...Option) (Report, ensure.Cleanup, error) {
 	op, err := newOperation(cluster, id, opts)
 	if err != nil {
-		return Report{}, func() error { return nil }, wrap("ensure", id, err)
+		return Report{}, apply.NoCleanup, wrap("ensure", id, err)
 	}
 	in := &install{
 		operation: op, wanted: places{}, groups: map[resource.Place][]*member{},

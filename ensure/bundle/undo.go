@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"slices"
-	"sync"
 	"time"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
@@ -51,18 +50,11 @@ func (in *install) cleanup(ctx context.Context) ensure.Cleanup {
 			slim.tier, created = m.tier, append(created, slim)
 		}
 	}
-	op, recorded, done := in.operation, in.recorded, len(created) == 0 && (in.recorded != nil || in.parent.stored == nil)
-	var mu sync.Mutex
-	return func() error {
-		mu.Lock()
-		defer mu.Unlock()
-		if done {
-			return nil
-		}
-		err := op.undo(ctx, created, recorded, func(*member, error) {})
-		done = err == nil
-		return wrap("clean up", op.id, err)
+	if len(created) == 0 && (in.recorded != nil || in.parent.stored == nil) {
+		return apply.NoCleanup
 	}
+	op, recorded := in.operation, in.recorded
+	return apply.UntilSuccess(func() error { return wrap("clean up", op.id, op.undo(ctx, created, recorded, func(*member, error) {})) })
 }
 
 // undo reverses each member's write and goes on past failures. Then it takes the

@@ -18,7 +18,7 @@ import (
 )
 
 // hasStatus reports whether status is written only through its subresource. An
-// unknown kind on a dynamic fake takes it along with the rest, as it did before.
+// unknown kind on a dynamic fake takes it along with the rest, as the stock fake does.
 func (r request) hasStatus() bool { return r.GroupVersionKind.Kind != "" && !r.seed }
 
 // normalise returns a copy of next as the server would hold it.

@@ -73,9 +73,7 @@ func Prepare(ref Ref, owner Owner, desired Object, opts *Options) (*Body, error)
 			return nil, err
 		}
 	}
-	StripBookkeeping(content)
-	delete(content, "apiVersion")
-	delete(content, "kind")
+	strip(content)
 	metadata := tree.EnsureMap(content, "metadata")
 	delete(metadata, "name")
 	delete(metadata, "namespace")
@@ -107,6 +105,13 @@ func (b *Body) seal() {
 	} else if len(metadata) == 0 {
 		delete(b.content, "metadata")
 	}
+}
+
+// strip also removes the kind, which typed clients do not always fill in.
+func strip(content map[string]any) {
+	delete(content, "apiVersion")
+	delete(content, "kind")
+	StripBookkeeping(content)
 }
 
 // StripBookkeeping removes the annotations that tools and controllers keep

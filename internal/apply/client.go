@@ -30,18 +30,18 @@ type Client interface {
 	Update(ctx context.Context, name string, data []byte, opts metav1.UpdateOptions) (Object, error)
 	Patch(ctx context.Context, name string, pt types.PatchType, data []byte, opts metav1.PatchOptions) (Object, error)
 	Delete(ctx context.Context, name string, opts metav1.DeleteOptions) error
-	Watcher
+	watcher
 }
 
-// Watcher is a client that can watch.
-type Watcher interface {
+// watcher is a client that can watch.
+type watcher interface {
 	Watch(ctx context.Context, opts metav1.ListOptions) (watch.Interface, error)
 }
 
 // Watch watches through c, if c can.
 func Watch(ctx context.Context, c any, opts metav1.ListOptions) (watch.Interface, error) {
-	if watcher, ok := c.(Watcher); ok {
-		return watcher.Watch(ctx, opts)
+	if w, ok := c.(watcher); ok {
+		return w.Watch(ctx, opts)
 	}
 	return nil, errors.ErrUnsupported
 }

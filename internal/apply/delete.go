@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"strings"
+	"sync"
 
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
@@ -50,6 +51,26 @@ func Delete(ctx context.Context, c Client, name string, d Deletion) (bool, error
 	return err == nil, err
 }
 
+// UntilSuccess returns a cleanup that may be called again or concurrently, and
+// that does nothing once it has succeeded.
+func UntilSuccess(cleanup func() error) func() error {
+	var mu sync.Mutex
+	done := false
+	return func() error {
+		mu.Lock()
+		defer mu.Unlock()
+		if done {
+			return nil
+		}
+		err := cleanup()
+		done = err == nil
+		return err
+	}
+}
+
+// NoCleanup is the cleanup of a call that created nothing.
+func NoCleanup() error { return nil }
+
 // HoldsData reports whether deleting live destroys data that no manifest can
 // bring back. Of a StatefulSet it needs more than the metadata.
 func HoldsData(gvk schema.GroupVersionKind, live Object) bool {
@@ -82,7 +103,7 @@ func WaitGone(ctx context.Context, c Client, name string, uid types.UID) error {
 	if state == "" && err == nil {
 		return nil
 	}
-	return await.All(ctx, One(c, name), map[string]await.Pending{name: {State: state, Check: Gone(uid)}})[name]
+	return await.All(ctx, one(c, name), map[string]await.Pending{name: {State: state, Check: Gone(uid)}})[name]
 }
 
 func heldBy(live Object) string {

@@ -82,7 +82,7 @@ func (j *Job) WaitReady(ctx context.Context, outcome *Outcome) error {
 	check := j.ReadyCheck(outcome)
 	pending, err := check(outcome.Object)
 	if pending != "" && err == nil {
-		err = await.All(ctx, One(j.Client, j.Name), map[string]await.Pending{j.Name: {State: pending, Check: check}})[j.Name]
+		err = await.All(ctx, one(j.Client, j.Name), map[string]await.Pending{j.Name: {State: pending, Check: check}})[j.Name]
 	}
 	if err != nil {
 		return fmt.Errorf("wait: %w", err)

@@ -15,8 +15,8 @@ import (
 	"github.com/kubekeep/kubekeep/internal/batch"
 )
 
-// One is the source that shows the one named object.
-func One(c Client, name string) await.Source {
+// one is the source that shows the one named object.
+func one(c Client, name string) await.Source {
 	return Listed(c, metav1.ListOptions{FieldSelector: fields.OneTermEqualSelector("metadata.name", name).String()}, nil)
 }
 

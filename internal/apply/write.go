@@ -8,6 +8,7 @@ import (
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/kubekeep/kubekeep/internal/tree"
@@ -143,21 +144,26 @@ func (j *Job) overwrite(ctx context.Context, live Object, content map[string]any
 // resourceVersion alone cannot: a dry run never moves it, and a status write
 // by someone else does.
 func (j *Job) outcome(live, updated Object) (Outcome, error) {
-	before, errBefore := tree.Observed(live)
-	after, errAfter := tree.Observed(updated)
-	if err := errors.Join(errBefore, errAfter); err != nil {
+	changes, err := Changes(live, updated)
+	if err != nil {
 		return Outcome{}, err
 	}
-	for _, content := range []map[string]any{before, after} {
-		delete(content, "apiVersion") // typed clients do not always fill these in
-		delete(content, "kind")
-		StripBookkeeping(content)
-	}
-	changes := tree.Diff(before, after)
 	if len(changes) == 0 && j.sameClaim(live, updated) {
 		return Outcome{Action: Unchanged, Object: updated}, nil
 	}
 	return Outcome{Action: Updated, Object: updated, Before: live, Changes: changes}, nil
+}
+
+// Changes compares two states of an object, without their status and bookkeeping.
+func Changes(before, after runtime.Object) ([]tree.Change, error) {
+	old, errOld := tree.Observed(before)
+	updated, errUpdated := tree.Observed(after)
+	if err := errors.Join(errOld, errUpdated); err != nil {
+		return nil, err
+	}
+	strip(old)
+	strip(updated)
+	return tree.Diff(old, updated), nil
 }
 
 // sameClaim reports whether the owner's hash and fields are the same in both.

@@ -24,7 +24,7 @@ func diff(changes []Change, path Path, before, after any) []Change {
 	}
 	count := len(changes)
 	if wholeItem := len(path) > 0 && path[len(path)-1].intoList() && (before == nil || after == nil); !wholeItem {
-		for _, child := range Pair(before, after) {
+		for _, child := range pair(before, after) {
 			changes = diff(changes, append(path, child.Step), child.Old, child.New)
 		}
 	}
@@ -34,15 +34,15 @@ func diff(changes []Change, path Path, before, after any) []Change {
 	return changes
 }
 
-// Child is a place that at least one of two trees has.
-type Child struct {
+// paired is a place that at least one of two trees has.
+type paired struct {
 	Step     Step
 	Old, New any
 }
 
-// Pair lines up the children of two maps or two lists. It returns nothing for
+// pair lines up the children of two maps or two lists. It returns nothing for
 // values that can only be compared whole.
-func Pair(before, after any) (children []Child) {
+func pair(before, after any) (children []paired) {
 	old, updated, step := Map(before), Map(after), func(key string) Step { return Step{Key: key} }
 	if before != nil && old == nil || after != nil && updated == nil {
 		oldItems, newItems := List(before), List(after)
@@ -53,7 +53,7 @@ func Pair(before, after any) (children []Child) {
 		if old == nil || updated == nil {
 			if len(oldItems) == len(newItems) && len(oldItems) > 0 && Map(oldItems[0]) != nil {
 				for i := range oldItems {
-					children = append(children, Child{Index(i), oldItems[i], newItems[i]})
+					children = append(children, paired{Index(i), oldItems[i], newItems[i]})
 				}
 			}
 			return children
@@ -62,7 +62,7 @@ func Pair(before, after any) (children []Child) {
 	keys := slices.AppendSeq(slices.Collect(maps.Keys(old)), maps.Keys(updated))
 	slices.Sort(keys)
 	for _, key := range slices.Compact(keys) {
-		children = append(children, Child{step(key), old[key], updated[key]})
+		children = append(children, paired{step(key), old[key], updated[key]})
 	}
 	return children
 }

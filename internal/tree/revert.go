@@ -19,7 +19,7 @@ func revert(path Path, before, after, current any, left *[]Path) any {
 	case Equal(after, current):
 		return before
 	}
-	children := Pair(before, after)
+	children := pair(before, after)
 	if fields := maps.Clone(Map(current)); fields != nil && len(children) > 0 && !children[0].Step.intoList() {
 		for _, child := range children {
 			key := child.Step.Key

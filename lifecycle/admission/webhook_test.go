@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"context"
 	"errors"
+	"sync/atomic"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -124,6 +125,21 @@ func TestWhoUnregisters(t *testing.T) {
 			})
 		})
 	}
+}
+
+func TestAReplicaThatJustFailedToRenewDoesNotUnregister(t *testing.T) {
+	bubble(t, func(t *testing.T, f fixture) {
+		var outage atomic.Bool
+		f.Client.PrependReactor("patch", "leases", func(clienttesting.Action) (bool, runtime.Object, error) {
+			return outage.Load(), nil, errors.New("outage")
+		})
+		w := start(t, f.config())
+		outage.Store(true)
+		<-time.After(20 * time.Second)
+		outage.Store(false)
+		require.NoError(t, stop(w))
+		contract.Read(t, f.hooks, "hook")
+	})
 }
 
 // interrupted runs a function just before the configuration is deleted.

@@ -46,20 +46,18 @@ func newHandler(l listener, keys sets.Set[string]) cache.ResourceEventHandler {
 	}
 	return cache.ResourceEventHandlerFuncs{
 		AddFunc:    func(obj any) { see(obj, exists(true)) },
-		UpdateFunc: func(old, obj any) { see(obj, func() []tree.Change { return tree.Diff(content(old), content(obj)) }) },
+		UpdateFunc: func(old, obj any) { see(obj, func() []tree.Change { return changesOf(old, obj) }) },
 		DeleteFunc: func(obj any) { see(obj, exists(false)) },
 	}
 }
 
-// content leaves out the status, whose changes are no fight.
-func content(obj any) map[string]any {
-	live, ok := obj.(runtime.Object)
-	if !ok {
+// changesOf leaves out the status, whose changes are no fight.
+func changesOf(old, obj any) []tree.Change {
+	before, _ := old.(runtime.Object)
+	after, _ := obj.(runtime.Object)
+	if before == nil || after == nil {
 		return nil
 	}
-	observed, _ := tree.Observed(live) // what the server sent has a JSON form
-	delete(observed, "apiVersion")     // lists and watches differ in these
-	delete(observed, "kind")
-	apply.StripBookkeeping(observed)
-	return observed
+	changes, _ := apply.Changes(before, after) // what the server sent has a JSON form
+	return changes
 }
