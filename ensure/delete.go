@@ -97,7 +97,7 @@ func DeleteAll[T Object, L runtime.Object](ctx context.Context, c ListClient[T, 
 		}
 	}
 	if d.wait {
-		source := apply.Listed(client, metav1.ListOptions{LabelSelector: s.String()}, func(ctx context.Context) (runtime.Object, error) {
+		source := apply.Listed(client, metav1.ListOptions{LabelSelector: s.String()}, batch.DefaultWidth, func(ctx context.Context) (runtime.Object, error) {
 			return c.List(ctx, metav1.ListOptions{LabelSelector: s.String()})
 		})
 		for name, err := range await.All(ctx, source, gone) {

@@ -137,6 +137,13 @@ func TestACombinedErrorMatchesOnlyIfEveryPartDoes(t *testing.T) {
 	}
 }
 
+func TestOneCallReportsEveryBadObject(t *testing.T) {
+	b, bad := backend(ensuretest.New()), contract.ConfigMap("b", "k", "\xff")
+	_, _, err := bundle.Ensure(t.Context(), b.Bundles, b.ID(), contract.Objects{contract.Secret("a"), contract.Secret("a"), bad})
+	require.ErrorContains(t, err, "given twice")
+	require.ErrorContains(t, err, "not valid UTF-8")
+}
+
 func TestManyBundlesShareACluster(t *testing.T) {
 	c := ensuretest.New()
 	var callers sync.WaitGroup

@@ -84,8 +84,8 @@ func (c dynamicClient) List(ctx context.Context, selector string) (runtime.Objec
 	return c.resource.List(ctx, metav1.ListOptions{LabelSelector: selector})
 }
 
-// ListMayWait is false so that a fake sees the same requests every time.
-func (dynamicAPI) ListMayWait(resource.Place) bool { return false }
+// GetsBeatList is false so that a fake sees the same requests every time.
+func (dynamicAPI) GetsBeatList(resource.Place, int) bool { return false }
 
 // resolve finds how a kind is served. An empty version means any.
 func (c *Cluster) resolve(ctx context.Context, gvk schema.GroupVersionKind) (meta.RESTMapping, error) {

@@ -83,9 +83,7 @@ func (in *install) check(ctx context.Context) error {
 	if err := in.locate(ctx); err != nil {
 		return err
 	}
-	if err := in.group(); err != nil {
-		return err
-	}
+	in.group()
 	if err := in.prepareAndRead(ctx); err != nil {
 		return err
 	}

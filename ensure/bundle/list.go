@@ -20,7 +20,9 @@ type listing struct {
 	place resource.Place
 	form  resource.Form
 	// only, if set, names all that is wanted of the place, members or not.
-	only    []string
+	only []string
+	// small says that those are all small objects.
+	small   bool
 	objects []apply.Object
 	err     error
 }
@@ -86,10 +88,13 @@ func (op *operation) fetch(ctx context.Context, listings []*listing) {
 	}
 	batch.Each(len(requests), op.concurrency, func(i int) {
 		r := &requests[i]
-		if client := op.cluster.api.Client(r.place, r.form); r.name == "" {
-			r.found, r.failure = listItems(ctx, client, op.selector)
-		} else {
-			r.found, r.failure = getItem(ctx, client, r.name)
+		switch api := op.cluster.api; {
+		case r.name == "":
+			r.found, r.failure = listItems(ctx, api.Client(r.place, r.form), op.selector)
+		case r.small: // metadata would save too little to risk a second GET
+			r.found, r.failure = getItem(ctx, api.Client(r.place, resource.Typed), r.name)
+		default:
+			r.found, r.failure = getItem(ctx, api.Client(r.place, r.form), r.name)
 		}
 	})
 	for _, r := range requests {
@@ -108,13 +113,12 @@ func getItem(ctx context.Context, client resource.Client, name string) ([]apply.
 	return nil, err
 }
 
-// fewGets is how many objects are sooner read one by one than by a LIST that waits.
-const fewGets = 128
-
-// listMayWait reports whether to avoid a LIST of a place, in a round that wants
-// so many objects in all.
-func (op *operation) listMayWait(at resource.Place, wanted int) bool {
-	return wanted <= fewGets && op.cluster.api.ListMayWait(at)
+// getsBeatList reports whether to avoid a LIST of a place, in a step that wants
+// so many objects in all. However long it would wait, a LIST loads the server
+// less than many GETs.
+func (op *operation) getsBeatList(at resource.Place, wanted int) bool {
+	const fewGets = 128
+	return wanted <= fewGets && op.cluster.api.GetsBeatList(at, 1+(wanted-1)/op.concurrency)
 }
 
 func listItems(ctx context.Context, client resource.Client, selector string) ([]apply.Object, error) {

@@ -31,19 +31,18 @@ func (in *install) readsByName(group []*member) bool {
 	if in.prune {
 		return false
 	}
-	return len(group) <= 2 && group[0].tier != definitions || in.listMayWait(group[0].place, len(in.members))
+	return len(group) <= 2 && group[0].tier != definitions || in.getsBeatList(group[0].place, len(in.members))
 }
 
 func (in *install) needsWhole(m *member) bool {
 	return m.job.Ready != nil || len(m.job.TakeOver) > 0 || !in.cluster.memo.Knows(in.manager, m.ref())
 }
 
-// decide keeps to metadata only where that is likely to settle every member. In a
-// GET of a small object, it saves too little to risk a second one.
+// decide keeps to metadata only where that is likely to settle every member.
 func (in *install) decide(l *listing) {
 	group := in.groups[l.place]
-	if l.only != nil && !slices.ContainsFunc(group, func(m *member) bool { return m.job.Large() }) ||
-		slices.ContainsFunc(group, func(m *member) bool { return !in.cluster.memo.Expects(m.job.Body) }) {
+	l.small = l.only != nil && !slices.ContainsFunc(group, func(m *member) bool { return m.job.Large() })
+	if slices.ContainsFunc(group, func(m *member) bool { return !in.cluster.memo.Expects(m.job.Body) }) {
 		l.form = resource.Typed
 	}
 }

@@ -95,7 +95,7 @@ func (in *install) locate(ctx context.Context) error {
 }
 
 // group sorts the members by place.
-func (in *install) group() error {
+func (in *install) group() {
 	first := make(map[identity]int, len(in.members))
 	for i, m := range in.members {
 		if earlier, twice := first[m.identity()]; twice {
@@ -116,14 +116,16 @@ func (in *install) group() error {
 	if i, clash := first[identity{schema.GroupKind{Kind: "ConfigMap"}, in.id.Namespace, in.id.parentName()}]; clash {
 		in.members[i].fail(errors.New("that is the name of the bundle's parent"))
 	}
-	return failures(in.members)
 }
 
-// prepare builds the members' bodies.
+// prepare builds the bodies of the members that have not failed.
 func (in *install) prepare(members []*member) {
 	owner := apply.NewOwner(in.manager)
 	batch.Each(len(members), runtime.GOMAXPROCS(0), func(i int) {
 		m := members[i]
+		if m.Err != nil {
+			return
+		}
 		body, err := apply.Prepare(m.ref(), owner, m.source, m.job.Options)
 		if m.job.Body = body; err != nil {
 			m.fail(err)

@@ -70,7 +70,7 @@ func (in *install) findStale(ctx context.Context) ([]*member, error) {
 	}
 	listings := suspect.listings(resource.Metadata)
 	for _, l := range listings {
-		if in.listMayWait(l.place, count) {
+		if in.getsBeatList(l.place, count) {
 			l.only = names[scopeOf(l.place)]
 		}
 	}

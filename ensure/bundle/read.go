@@ -24,8 +24,8 @@ func (in *install) prepareAndRead(ctx context.Context) error {
 		first = append(first, in.groups[l.place]...)
 	}
 	in.prepare(first)
-	rest := slices.DeleteFunc(slices.Clone(in.members), func(m *member) bool { return m.job.Body != nil || m.Err != nil })
-	if failures(first) != nil {
+	rest := slices.DeleteFunc(slices.Clone(in.members), func(m *member) bool { return m.job.Body != nil })
+	if failures(in.members) != nil {
 		in.prepare(rest) // for their errors too
 		return failures(in.members)
 	}
@@ -114,6 +114,7 @@ func (in *install) see(ctx context.Context, l *listing) error {
 	for _, m := range group {
 		m.live, m.seen = byName[m.Name], true
 		if metadataOnly(m.live) && !in.cluster.memo.Has(m.job.Body, m.live) {
+			m.fail(m.job.Vet(m.live))
 			m.live, m.seen = nil, false
 		}
 	}

@@ -44,11 +44,13 @@ func (op *operation) awaitAll(ctx context.Context, members []*member, form resou
 	where := slices.Collect(maps.Keys(waiting))
 	batch.Each(len(where), maxWatches, func(i int) {
 		client := op.cluster.api.Client(where[i], form)
-		list := func(ctx context.Context) (runtime.Object, error) { return client.List(ctx, op.selector) }
-		if op.listMayWait(where[i], count) {
-			list = nil
-		}
-		failed := await.All(ctx, apply.Listed(client, metav1.ListOptions{LabelSelector: op.selector}, list), checks[where[i]])
+		source := apply.Listed(client, metav1.ListOptions{LabelSelector: op.selector}, op.concurrency, func(ctx context.Context) (runtime.Object, error) {
+			if op.getsBeatList(where[i], count) {
+				return &metav1.List{}, nil
+			}
+			return client.List(ctx, op.selector)
+		})
+		failed := await.All(ctx, source, checks[where[i]])
 		for _, m := range waiting[where[i]] {
 			if err := failed[m.Name]; err != nil && !errors.Is(err, errOtherFailed) {
 				m.Err = fmt.Errorf("wait: %w", err)
@@ -85,7 +87,7 @@ func (in *install) awaitReady(ctx context.Context, members []*member, jobOf func
 func (in *install) awaitEstablished(ctx context.Context, crds []*member) error {
 	return in.awaitReady(ctx, crds, func(m *member) *apply.Job {
 		job := &apply.Job{Body: m.job.Body, Options: &apply.Options{DryRun: m.job.DryRun}}
-		// One seen only as metadata has not changed since an earlier call awaited it.
+		// One seen only as metadata has a verdict, which a CRD gets only once established.
 		if !metadataOnly(m.outcome.Object) {
 			job.Ready = apply.Readiness
 		}

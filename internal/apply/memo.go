@@ -3,6 +3,8 @@ package apply
 import (
 	lru "github.com/hashicorp/golang-lru/v2"
 	"k8s.io/apimachinery/pkg/types"
+
+	"github.com/kubekeep/kubekeep/internal/kinds"
 )
 
 // Memo remembers which versions of which objects need no write. A nil *Memo
@@ -58,7 +60,14 @@ func (m *Memo) Has(b *Body, live Object) bool {
 }
 
 func (m *Memo) add(b *Body, live Object) {
-	if m != nil && fromServer(live) {
-		m.settled.Add(memoEntry(b, live))
+	if m == nil || !fromServer(live) {
+		return
 	}
+	// A bundle awaits its CRDs, but cannot see the status of one that a verdict settles.
+	if b.GVK.GroupKind() == kinds.CRD {
+		if pending, err := Readiness(live, b.GVK); pending != "" || err != nil {
+			return
+		}
+	}
+	m.settled.Add(memoEntry(b, live))
 }

@@ -53,8 +53,14 @@ func (b *Body) setController(opts *Options) (err error) {
 	return err
 }
 
-// vet refuses a live object that is not this caller's to write. It returns pin
-// when that answer, or the body, holds only for this version of the object.
+// Vet refuses a live object that is not this caller's to write. Its metadata is enough.
+func (j *Job) Vet(live Object) error {
+	_, err := j.vet(live)
+	return err
+}
+
+// vet also returns pin when its answer, or the body, holds only for this version
+// of the object.
 func (j *Job) vet(live Object) (pin bool, err error) {
 	if namespace := live.GetNamespace(); namespace != "" && j.Namespace != "" && namespace != j.Namespace {
 		return false, NamespaceMismatch(j.Namespace, namespace)

@@ -16,7 +16,7 @@ import (
 // worthTrying says so; bodies with the same outline have the same fields.
 func (j *Job) Preflight(ctx context.Context, live Object, worthTrying func(outline string) bool) error {
 	if live != nil {
-		if _, err := j.vet(live); err != nil || j.CreateOnly || len(j.TakeOver) == 0 && j.inSync(live) {
+		if err := j.Vet(live); err != nil || j.CreateOnly || len(j.TakeOver) == 0 && j.inSync(live) {
 			return err
 		}
 	}

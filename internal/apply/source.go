@@ -17,18 +17,17 @@ import (
 
 // one is the source that shows the one named object.
 func one(c Client, name string) await.Source {
-	return Listed(c, metav1.ListOptions{FieldSelector: fields.OneTermEqualSelector("metadata.name", name).String()}, nil)
+	return Listed(c, metav1.ListOptions{FieldSelector: fields.OneTermEqualSelector("metadata.name", name).String()}, 1, nil)
 }
 
-// Listed is the source that shows a selection. It gets by name what list does
-// not give, since a miss in a selection, or a failed list, proves nothing. With
-// a nil list, it gets them all.
-func Listed(c Client, selection metav1.ListOptions, list func(context.Context) (runtime.Object, error)) await.Source {
+// Listed is the source that shows a selection. It gets by name, width at a time,
+// what list does not give, since a miss in a selection, or a failed list, proves nothing.
+func Listed(c Client, selection metav1.ListOptions, width int, list func(context.Context) (runtime.Object, error)) await.Source {
 	return await.Source{
 		Watch: func(ctx context.Context) (watch.Interface, error) { return c.Watch(ctx, selection) },
 		Read: func(ctx context.Context, names []string) (map[string]Object, error) {
 			found := make(map[string]Object, len(names))
-			if list != nil && len(names) > 1 {
+			if len(names) > 1 {
 				if page, err := list(ctx); err == nil {
 					items, _ := Items(page)
 					for _, obj := range items {
@@ -38,7 +37,7 @@ func Listed(c Client, selection metav1.ListOptions, list func(context.Context) (
 			}
 			missing := slices.DeleteFunc(slices.Clone(names), func(name string) bool { return found[name] != nil })
 			objects, errs := make([]Object, len(missing)), make([]error, len(missing))
-			batch.Each(len(missing), batch.DefaultWidth, func(i int) { objects[i], errs[i] = Find(ctx, c, missing[i]) })
+			batch.Each(len(missing), width, func(i int) { objects[i], errs[i] = Find(ctx, c, missing[i]) })
 			for i, name := range missing {
 				if found[name] = objects[i]; errs[i] != nil {
 					return nil, errs[i]

@@ -19,6 +19,8 @@ import (
 	"github.com/kubekeep/kubekeep/ensure/bundle"
 	"github.com/kubekeep/kubekeep/internal/apply"
 	"github.com/kubekeep/kubekeep/internal/contract"
+	"github.com/kubekeep/kubekeep/internal/kinds"
+	"github.com/kubekeep/kubekeep/internal/resource"
 	"github.com/kubekeep/kubekeep/internal/tree"
 )
 
@@ -46,16 +48,33 @@ func (b countedBody) Read(p []byte) (int, error) {
 	return n, err
 }
 
-func TestALargeMemberIsReadWholeOnlyAfterAChange(t *testing.T) {
-	b, text := newBackend(t), strings.Repeat("x", 200_000)
-	var received atomic.Int64
+func countingBytes(t *testing.T) (contract.Backend, *atomic.Int64) {
+	b, received := newBackend(t), &atomic.Int64{}
 	b.Bundles = connect(t, plane.Through(func(r *http.Request, next http.RoundTripper) (*http.Response, error) {
 		response, err := next.RoundTrip(r)
 		if err == nil {
-			response.Body = countedBody{response.Body, &received}
+			response.Body = countedBody{response.Body, received}
 		}
 		return response, err
 	}))
+	return b, received
+}
+
+func TestAKindInManyNamespacesIsListedAsMetadata(t *testing.T) {
+	b, received := countingBytes(t)
+	var objects contract.Objects
+	for range 8 {
+		objects = append(objects, contract.In(newNamespace(t), contract.ConfigMap("a", "k", strings.Repeat("x", 50_000))))
+	}
+	b.Install(t, objects, contract.Summary(8, 0, 0, 0))
+	received.Store(0)
+	b.Install(t, objects, contract.Summary(0, 0, 8, 0))
+	require.Less(t, received.Load(), int64(50_000))
+}
+
+func TestALargeMemberIsReadWholeOnlyAfterAChange(t *testing.T) {
+	b, received := countingBytes(t)
+	text := strings.Repeat("x", 200_000)
 	objects := contract.Objects{contract.ConfigMap("a", "k", text)}
 	b.Install(t, objects, contract.Summary(1, 0, 0, 0))
 	received.Store(0)
@@ -66,6 +85,39 @@ func TestALargeMemberIsReadWholeOnlyAfterAChange(t *testing.T) {
 	b.Install(t, objects, contract.Summary(0, 1, 0, 0))
 	require.NoError(t, ensure.Delete(t.Context(), b.ConfigMaps(), "a"))
 	b.Install(t, objects, contract.Summary(1, 0, 0, 0))
+}
+
+func TestATerminatingMemberSeenAsMetadataIsRefusedBeforeAnyWrite(t *testing.T) {
+	b, large := newBackend(t), contract.ConfigMap("a", "k", strings.Repeat("x", 200_000))
+	large.Finalizers = []string{"example.com/slow"}
+	b.Install(t, contract.Objects{large}, contract.Summary(1, 0, 0, 0))
+	require.NoError(t, ensure.Delete(t.Context(), b.ConfigMaps(), "a"))
+	b.TakeWrites()
+	_, _, err := bundle.Ensure(t.Context(), b.Bundles, b.ID(), contract.Objects{large, contract.Secret("s")})
+	require.ErrorIs(t, err, ensure.ErrTerminating)
+	require.Zero(t, b.TakeWrites())
+}
+
+func TestANamespaceIsNeverReadAsMetadata(t *testing.T) {
+	api, err := resource.Connect(plane.Config)
+	require.NoError(t, err)
+	at := resource.Place{GroupVersionKind: kinds.Namespace.WithVersion("v1"), Plural: "namespaces"}
+	live, err := api.Client(at, resource.Metadata).Get(t.Context(), newNamespace(t))
+	require.NoError(t, err)
+	state, _ := apply.Gone(live.GetUID())(live)
+	require.Equal(t, "still exists, held by the finalizers kubernetes", state)
+}
+
+func TestACRDThatIsNeverEstablishedFailsEveryCall(t *testing.T) {
+	b := newBackend(t)
+	first, clashing := b.MiceCRD(t, "v1"), b.MiceCRD(t, "v1")
+	contract.Must(t, ensure.Dynamic(resourceFor(t, b.Dynamic, first, "")), first, ensure.Created, ensure.WaitReady())
+	clashing.SetName("mouses." + b.Namespace + ".example.com")
+	require.NoError(t, unstructured.SetNestedField(clashing.Object, "mouses", "spec", "names", "plural"))
+	for range 5 {
+		_, _, err := bundle.Ensure(t.Context(), b.Bundles, b.ID(), contract.Objects{clashing})
+		require.ErrorContains(t, err, "already in use")
+	}
 }
 
 func TestAChangedCRDIsUpdatedBehindAListingOfMetadata(t *testing.T) {

@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"strings"
+	"time"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
@@ -31,6 +32,9 @@ type restClient struct {
 }
 
 func (a restAPI) Client(at Place, form Form) Client {
+	if at.GroupKind() == kinds.Namespace { // its finalizers are in its spec
+		form = min(form, Typed)
+	}
 	return restClient{at, a, form, form != Unstructured && kinds.BuiltIn(at.GroupVersionKind) && scheme.Scheme.Recognizes(at.GroupVersionKind)}
 }
 
@@ -92,6 +96,7 @@ func asObject(decoded runtime.Object, err error) (apply.Object, error) {
 }
 
 func (c restClient) Get(ctx context.Context, name string) (apply.Object, error) {
+	defer c.got(time.Now())
 	return asObject(c.read(ctx, c.on(c.rest.Get()).Name(name), acceptMetadata, &metav1.PartialObjectMetadata{}))
 }
 

@@ -20,6 +20,8 @@ type pacer struct {
 	last *lru.Cache[schema.GroupResource, catchUp]
 	// writes counts this client's own.
 	writes atomic.Int64
+	// roundTrip is the duration of its latest GET.
+	roundTrip atomic.Int64
 }
 
 // catchUp is the first LIST that showed a resource's cache at a version.
@@ -39,7 +41,19 @@ func (p *pacer) listed(at Place, version string) {
 	}
 }
 
-func (p *pacer) ListMayWait(at Place) bool {
-	last, _ := p.last.Peek(at.groupResource())
-	return time.Since(last.at) < catchUpPeriod && (last.busy || last.writes != p.writes.Load())
+// got notes how long a GET that began then has taken.
+func (p *pacer) got(began time.Time) { p.roundTrip.Store(int64(time.Since(began))) }
+
+// listWait returns how long a LIST is likely to be held up.
+func (p *pacer) listWait(at Place) time.Duration {
+	last, ok := p.last.Peek(at.groupResource())
+	if !ok || !last.busy && last.writes == p.writes.Load() {
+		return 0
+	}
+	return max(0, catchUpPeriod-time.Since(last.at))
+}
+
+// GetsBeatList is never true under a rate limit, which a LIST spares.
+func (a restAPI) GetsBeatList(at Place, rounds int) bool {
+	return a.rest.GetRateLimiter() == nil && time.Duration(rounds)*time.Duration(a.roundTrip.Load()) < a.listWait(at)
 }

@@ -52,8 +52,9 @@ type API interface {
 	// it asks the server again. An unknown kind satisfies meta.IsNoMatchError.
 	Resolve(ctx context.Context, gvk schema.GroupVersionKind, fresh bool) (meta.RESTMapping, error)
 	Client(at Place, form Form) Client
-	// ListMayWait reports whether the server is likely to hold up a List there.
-	ListMayWait(at Place) bool
+	// GetsBeatList reports whether the server is likely to hold up a List there for
+	// longer than so many Gets take, one after another.
+	GetsBeatList(at Place, rounds int) bool
 }
 
 type restAPI struct {
