@@ -120,7 +120,7 @@ func (b bare) applies(objects []*unstructured.Unstructured) (requests []*http.Re
 // send makes each round of requests in turn, 16 at once.
 func (b bare) send(rounds ...[]*http.Request) {
 	for _, requests := range rounds {
-		batch.Each(len(requests), batch.DefaultWidth, func(i int) { discard(b.client.Do(requests[i])) }) //nolint:bodyclose // discard closes it
+		batch.Each(len(requests), batch.DefaultWidth, func(i int) { discard(b.client.Do(requests[i])) })
 	}
 }
 

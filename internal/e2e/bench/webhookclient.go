@@ -72,7 +72,7 @@ func barePost(server *hooktest.Server, sockets http.RoundTripper, request *admis
 	body := must(json.Marshal(&admissionv1.AdmissionReview{Request: request}))
 	return func() {
 		discard(sockets.RoundTrip(must(http.NewRequest(http.MethodPost, server.URL, bytes.NewReader(body)))))
-	} //nolint:bodyclose // discard closes it
+	}
 }
 
 func benchWebhookClient(s *runner) {
