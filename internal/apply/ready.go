@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"reflect"
 
+	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"sigs.k8s.io/cli-utils/pkg/kstatus/status"
 
@@ -20,10 +21,7 @@ func Readiness(live Object, gvk schema.GroupVersionKind) (pending string, err er
 	if gvk.Group == "" && (gvk.Kind == "ConfigMap" || gvk.Kind == "Secret") {
 		return "", nil // large, and without a status
 	}
-	if gvk.GroupKind() == kinds.CRD {
-		live = withoutSpec(live)
-	}
-	u, err := Unstructured(live, gvk)
+	u, err := Unstructured(slimmed(live, gvk), gvk)
 	if err != nil {
 		return "", err
 	}
@@ -47,14 +45,20 @@ func Readiness(live Object, gvk schema.GroupVersionKind) (pending string, err er
 	return "", nil
 }
 
-// withoutSpec returns a shallow copy of a typed object that is cheap to convert.
-func withoutSpec(live Object) Object {
-	copied := reflect.New(reflect.TypeOf(live).Elem())
-	copied.Elem().Set(reflect.ValueOf(live).Elem())
-	if spec := copied.Elem().FieldByName("Spec"); spec.IsValid() {
+// slimmed returns a shallow copy of a built-in Go type without what is slow to convert
+// and says nothing of readiness: its managedFields, and a CRD's spec.
+func slimmed(live Object, gvk schema.GroupVersionKind) Object {
+	if _, untyped := live.(runtime.Unstructured); untyped || !kinds.BuiltIn(gvk) { // those may share their metadata with a copy
+		return live
+	}
+	copied := reflect.New(reflect.TypeOf(live).Elem()).Elem()
+	copied.Set(reflect.ValueOf(live).Elem())
+	if spec := copied.FieldByName("Spec"); spec.IsValid() && gvk.GroupKind() == kinds.CRD {
 		spec.SetZero()
 	}
-	return copied.Interface().(Object)
+	slim := copied.Addr().Interface().(Object)
+	slim.SetManagedFields(nil)
+	return slim
 }
 
 // ReadyCheck is the check that the object in outcome is ready. It keeps the
