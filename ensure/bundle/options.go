@@ -94,5 +94,6 @@ func Scheme(s *runtime.Scheme) Option { return func(o *options) { o.scheme = s }
 // undone, one call at a time.
 func Progress(report func(Change)) Option { return func(o *options) { o.progress = report } }
 
-// Concurrency sets how many requests are under way at once. The default is 16.
+// Concurrency sets how many requests are under way at once; in a wait, how many
+// for each kind and namespace. The default is 16.
 func Concurrency(n int) Option { return func(o *options) { o.concurrency = n } }
