@@ -21,13 +21,15 @@ type Catacomb struct {
 	values       context.Context
 	lastLabelled atomic.Pointer[labelled]
 	ready, dead  chan struct{}
-	stopping     atomic.Pointer[step]
 	owner        atomic.Pointer[Catacomb]
 
 	mu sync.Mutex
 	// last ends a doubly linked list, so that any child leaves in constant time.
 	last     *step
 	failures []error
+	// unwinder stops every step in turn, unlike a stopper for one that came late.
+	// It is set only while the catacomb unwinds.
+	unwinder *stopper
 	// final is what Wait returns; it is set as dead closes.
 	final   error
 	history history

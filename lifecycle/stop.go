@@ -13,16 +13,14 @@ type stopper struct {
 	timer    *time.Timer
 	finished chan struct{}
 	cause    error
-	// unwinding is set if it stops every step in turn, and not just one that came late.
-	unwinding bool
 
 	// current is the step that it waits for, since began. The catacomb's lock guards both.
 	current *step
 	began   time.Time
 }
 
-func (c *Catacomb) newStopper(unwinding bool) *stopper {
-	return &stopper{Catacomb: c, timer: time.NewTimer(c.stopTimeout), finished: make(chan struct{}, 1), cause: context.Cause(c.ctx), unwinding: unwinding}
+func (c *Catacomb) newStopper() *stopper {
+	return &stopper{Catacomb: c, timer: time.NewTimer(c.stopTimeout), finished: make(chan struct{}, 1), cause: context.Cause(c.ctx)}
 }
 
 // stop takes s to its end, with any Go children that follow it when unwinding.
@@ -63,9 +61,6 @@ func (c *stopper) stop(s *step) (last *step, err error) {
 // ask makes it s's turn. The lock must be held.
 func (c *stopper) ask(s *step) {
 	s.awaited, c.current, c.began = c, s, time.Now()
-	if c.unwinding {
-		c.stopping.Store(s)
-	}
 	if s.cancel != nil {
 		s.cancel(c.cause)
 	}
@@ -74,7 +69,7 @@ func (c *stopper) ask(s *step) {
 // passOn is called, with the lock held, by the step that has finished. It gives
 // the turn straight to a Go child, which saves waking the stopper between each two.
 func (c *stopper) passOn() {
-	if next := c.last; c.unwinding && c.current.worker == nil && next != nil && next.cancel != nil && next.worker == nil {
+	if next := c.last; c == c.unwinder && c.current.worker == nil && next != nil && next.cancel != nil && next.worker == nil {
 		c.ask(next)
 	} else {
 		c.finished <- struct{}{}
@@ -108,7 +103,12 @@ func (c *stopper) abandonIfOverdue() error {
 
 // awaiting names the step that a dying catacomb is at.
 func (c *Catacomb) awaiting() string {
-	s := c.stopping.Load()
+	var s *step
+	c.mu.Lock()
+	if c.unwinder != nil {
+		s = c.unwinder.current
+	}
+	c.mu.Unlock()
 	if s == nil {
 		return "nothing"
 	}
@@ -124,7 +124,7 @@ func (c *Catacomb) stopLate(s *step) error {
 	if s.worker != nil {
 		go c.run(s)
 	}
-	stopper := c.newStopper(false)
+	stopper := c.newStopper()
 	defer stopper.timer.Stop()
 	_, err := stopper.stop(s)
 	if !errors.Is(err, ErrStopTimeout) {
@@ -138,9 +138,11 @@ func (c *Catacomb) stopLate(s *step) error {
 
 // unwind awaits work, if it ran, and then stops each step from the last.
 func (c *Catacomb) unwind(work *step) {
-	stopper := c.newStopper(true)
+	stopper := c.newStopper()
 	defer stopper.timer.Stop()
-	defer c.stopping.Store(nil)
+	c.mu.Lock()
+	c.unwinder = stopper
+	c.mu.Unlock()
 	s := work
 	if s == nil {
 		s = c.nextToStop(nil)
@@ -163,7 +165,7 @@ func (c *Catacomb) nextToStop(stopped *step) *step {
 		c.unlink(c.last)
 	}
 	if c.last == nil {
-		c.final = errors.Join(c.failures...)
+		c.final, c.unwinder = errors.Join(c.failures...), nil
 		close(c.dead)
 	}
 	return c.last

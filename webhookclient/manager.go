@@ -120,9 +120,7 @@ func (m *ClientManager) hookFor(config *ClientConfig) (*hook, error) {
 			return nil, err
 		}
 	}
-	if m.observer != nil {
-		m.observer(Event{Kind: kind, Webhook: config.Name, Host: h.pool.host})
-	}
+	m.observe(Event{Kind: kind, Webhook: config.Name, Host: h.pool.host})
 	return h, nil
 }
 

@@ -88,13 +88,14 @@ func (op *operation) fetch(ctx context.Context, listings []*listing) {
 	}
 	batch.Each(len(requests), op.concurrency, func(i int) {
 		r := &requests[i]
-		switch api := op.cluster.api; {
-		case r.name == "":
-			r.found, r.failure = listItems(ctx, api.Client(r.place, r.form), op.selector)
-		case r.small: // metadata would save too little to risk a second GET
-			r.found, r.failure = getItem(ctx, api.Client(r.place, resource.Typed), r.name)
-		default:
-			r.found, r.failure = getItem(ctx, api.Client(r.place, r.form), r.name)
+		form := r.form
+		if r.name != "" && r.small { // metadata would save too little to risk a second GET
+			form = resource.Typed
+		}
+		if client := op.cluster.api.Client(r.place, form); r.name == "" {
+			r.found, r.failure = listItems(ctx, client, op.selector)
+		} else {
+			r.found, r.failure = getItem(ctx, client, r.name)
 		}
 	})
 	for _, r := range requests {
