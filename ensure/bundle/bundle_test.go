@@ -35,50 +35,7 @@ func backend(c *ensuretest.Cluster) contract.Backend {
 }
 
 func TestContractOnEnsuretest(t *testing.T) {
-	contract.Run(t, func(*testing.T) contract.Backend { return backend(ensuretest.New()) }, contract.Installs(), contract.Removals())
-}
-
-func busyBackend(c *ensuretest.Cluster) contract.Backend {
-	b := backend(c)
-	b.Bundles = bundle.Busy(b.Bundles)
-	return b
-}
-
-func TestContractWhileListsWouldWait(t *testing.T) {
-	contract.Run(t, func(*testing.T) contract.Backend { return busyBackend(ensuretest.New()) }, contract.Installs(), contract.Removals())
-}
-
-func TestOnlyFewObjectsAreReadByNameWhileListsWouldWait(t *testing.T) {
-	c := ensuretest.New()
-	b, objects := busyBackend(c), contract.Objects{}
-	for i := range 129 {
-		objects = append(objects, contract.Secret(fmt.Sprint("s", i)))
-	}
-	reads := func(objects contract.Objects, summary string, opts ...bundle.Option) map[string]int {
-		c.Client.ClearActions()
-		b.Install(t, objects, summary, opts...)
-		verbs := map[string]int{}
-		for _, action := range c.Client.Actions() {
-			if action.Matches("get", "secrets") || action.Matches("list", "secrets") {
-				verbs[action.GetVerb()]++
-			}
-		}
-		return verbs
-	}
-	require.Equal(t, map[string]int{"list": 1}, reads(objects, contract.Summary(129, 0, 0, 0)))
-	require.Equal(t, map[string]int{"get": 128}, reads(objects[1:], contract.Summary(0, 0, 128, 0)))
-	require.Equal(t, map[string]int{"list": 1, "get": 3}, reads(objects[3:], contract.Summary(0, 0, 126, 3), bundle.Prune()))
-}
-
-func TestAPruneSparesAMemberThatLeftAfterTheFirstListing(t *testing.T) {
-	for _, newBackend := range []func(*ensuretest.Cluster) contract.Backend{backend, busyBackend} {
-		b := newBackend(ensuretest.New())
-		b.Install(t, contract.Objects{contract.ConfigMap("stays"), contract.ConfigMap("leaves")}, contract.Summary(2, 0, 0, 0))
-		b.Install(t, contract.Objects{contract.ConfigMap("stays")}, contract.Summary(0, 0, 1, 0), bundle.Prune(), bundle.Progress(func(bundle.Change) {
-			contract.Edit(t, b.ConfigMaps(), "leaves", func(cm *corev1.ConfigMap) { cm.Labels = nil })
-		}))
-		contract.Read(t, b.ConfigMaps(), "leaves")
-	}
+	contract.Run(t, func(*testing.T) contract.Backend { return backend(ensuretest.New()) }, contract.Bundles()...)
 }
 
 func TestUnstructuredInputIsNotModified(t *testing.T) {

@@ -5,14 +5,12 @@ import (
 	"errors"
 	"fmt"
 
+	lru "github.com/hashicorp/golang-lru/v2"
 	"k8s.io/apimachinery/pkg/api/meta"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/client-go/dynamic"
 	"k8s.io/client-go/rest"
 
-	"github.com/kubekeep/kubekeep/ensure"
 	"github.com/kubekeep/kubekeep/internal/apply"
 	"github.com/kubekeep/kubekeep/internal/resource"
 )
@@ -23,9 +21,23 @@ import (
 type Cluster struct {
 	api  resource.API
 	memo *apply.Memo
+	// claims holds, for each bundle, the last claim that a call had to wait for or
+	// could not release.
+	claims *lru.Cache[ID, seenClaim]
+	// remains holds, for bundles last seen with no parent, the places where a
+	// Delete left something.
+	remains *lru.Cache[ID, places]
 }
 
-func newCluster(api resource.API) *Cluster { return &Cluster{api, apply.NewMemo(1 << 16)} }
+func newCluster(api resource.API) *Cluster {
+	const objects, bundles = 1 << 16, 1 << 14
+	return &Cluster{
+		api:     api,
+		memo:    apply.NewMemo(objects),
+		claims:  apply.NewLRU[ID, seenClaim](bundles),
+		remains: apply.NewLRU[ID, places](bundles),
+	}
+}
 
 func (c *Cluster) validate() error {
 	if c == nil || c.api == nil {
@@ -53,39 +65,6 @@ func Connect(config *rest.Config) (*Cluster, error) {
 func NewCluster(client dynamic.Interface, mapper meta.RESTMapper) *Cluster {
 	return newCluster(dynamicAPI{client, mapper})
 }
-
-type dynamicAPI struct {
-	client dynamic.Interface
-	mapper meta.RESTMapper
-}
-
-func (d dynamicAPI) Resolve(_ context.Context, gvk schema.GroupVersionKind, fresh bool) (meta.RESTMapping, error) {
-	if fresh {
-		meta.MaybeResetRESTMapper(d.mapper)
-	}
-	mapping, err := d.mapper.RESTMapping(gvk.GroupKind(), gvk.Version)
-	if err != nil {
-		return meta.RESTMapping{}, err
-	}
-	return *mapping, nil
-}
-
-func (d dynamicAPI) Client(at resource.Place, _ resource.Form) resource.Client {
-	client := d.client.Resource(at.GroupVersion().WithResource(at.Plural)).Namespace(at.Namespace)
-	return dynamicClient{apply.Adapt(ensure.Dynamic(client)), client}
-}
-
-type dynamicClient struct {
-	apply.Client
-	resource dynamic.ResourceInterface
-}
-
-func (c dynamicClient) List(ctx context.Context, selector string) (runtime.Object, error) {
-	return c.resource.List(ctx, metav1.ListOptions{LabelSelector: selector})
-}
-
-// GetsBeatList is false so that a fake sees the same requests every time.
-func (dynamicAPI) GetsBeatList(resource.Place, int) bool { return false }
 
 // resolve finds how a kind is served. An empty version means any.
 func (c *Cluster) resolve(ctx context.Context, gvk schema.GroupVersionKind) (meta.RESTMapping, error) {

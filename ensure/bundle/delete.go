@@ -1,116 +1,107 @@
 package bundle
 
 import (
-	"cmp"
 	"context"
-	"fmt"
 	"slices"
 
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 
-	"github.com/kubekeep/kubekeep/internal/apply"
 	"github.com/kubekeep/kubekeep/internal/await"
 	"github.com/kubekeep/kubekeep/internal/resource"
 )
 
-// Delete deletes the bundle's members and then its parent. It succeeds if there
-// is no such bundle.
+// Delete deletes the bundle's members and then its parent. It succeeds if there is
+// no such bundle, and looks for the members of one whose parent is gone. While
+// another call writes to the bundle it waits, and gives [ErrBusy] if the context
+// ends first.
 //
 // Webhooks go first. Custom resources go next and are awaited, so that their
-// operator can still finalize them. Without [AllowDataLoss], Namespaces, CRDs and
-// volumes are reported as [Kept]; the same ID can install over them again.
+// operator can still finalize them. What holds data, is marked to be kept or is no
+// longer the bundle's own is reported as [Kept]. The parent then stays as their
+// record, for a later Delete with [AllowDataLoss] or an install over them.
 func Delete(ctx context.Context, cluster *Cluster, id ID, opts ...Option) (Report, error) {
 	op, err := newOperation(cluster, id, opts)
+	if err == nil {
+		err = op.options.checkRulesForDeleting(false)
+	}
 	if err != nil {
 		return Report{}, wrap("delete", id, err)
 	}
-	members, err := op.uninstall(ctx)
-	return reportOn(members), wrap("delete", id, err)
+	un := &uninstall{operation: op, gate: &gate{}}
+	err = un.run(ctx)
+	return reportOn(slices.Concat(un.unblocked, un.gate.doomed)), wrap("delete", id, err)
 }
 
-func (op *operation) uninstall(ctx context.Context) ([]*member, error) {
-	if err := op.parent.read(ctx); err != nil {
-		return nil, err
-	}
-	members, err := op.survey(ctx, op.parent.places.listings(resource.Metadata))
-	if op.parent.stored == nil {
-		members, err = op.homeNamespace(ctx)
-	}
-	if err != nil {
-		return nil, err
-	}
-	op.spareData(members)
-	if err := op.remove(ctx, members); err != nil || op.dryRun || op.parent.stored == nil {
-		return members, err
-	}
-	return members, op.parent.fail("delete", op.parent.remove(ctx))
+// uninstall is one call of Delete.
+type uninstall struct {
+	*operation
+	gate *gate
+	// places is where the members are, whether or not a parent records it.
+	places places
+	// unblocked holds the webhooks that were deleted so that the parent could be claimed.
+	unblocked []*member
 }
 
-// homeNamespace finds the one member that can be written before the parent.
-func (op *operation) homeNamespace(ctx context.Context) ([]*member, error) {
-	at := resource.Place{GroupVersionKind: corev1.SchemeGroupVersion.WithKind("Namespace"), Plural: "namespaces"}
-	live, err := apply.Find(ctx, op.cluster.api.Client(at, resource.Typed), op.id.Namespace)
-	if apierrors.IsForbidden(err) {
-		return nil, nil
+func (un *uninstall) run(ctx context.Context) error {
+	defer func() { _ = un.release(ctx, nil) }() // for a panic in Progress
+	if err := un.begin(ctx, un); err != nil {
+		return err
 	}
-	if err != nil {
-		return nil, fmt.Errorf("get Namespace %s: %w", op.id.Namespace, err)
+	if err := un.gate.remove(ctx); err != nil {
+		return un.endWith(ctx, err)
 	}
-	if live == nil {
-		return nil, nil
+	if err := un.release(ctx, un.markDeleted); err != nil {
+		return err
 	}
-	return op.appendMembers(nil, at, []apply.Object{live}), nil
-}
-
-func (op *operation) keep(m *member, reason string) {
-	m.Action, m.Reason = Kept, reason
-	op.announce(m)
-}
-
-func (op *operation) spareData(members []*member) {
-	for _, m := range members {
-		if m.Action == Skipped && !op.allowDataLoss && apply.HoldsData(m.GVK, m.live) {
-			op.keep(m, "deleting it would lose data")
-		}
-	}
-}
-
-// remove deletes, by UID and in order, the members that are not yet settled.
-func (op *operation) remove(ctx context.Context, members []*member) error {
-	left := slices.DeleteFunc(slices.Clone(members), func(m *member) bool { return m.Action != Skipped })
-	var unawaited []*member
-	for _, t := range deleteOrder() {
-		stage := inTiers(left, t)
-		left = slices.DeleteFunc(left, func(m *member) bool { return m.tier == t })
-		op.each(stage, func(m *member) {
-			if ctx.Err() == nil {
-				op.removeOne(ctx, m)
-			}
-		})
-		if err := failures(stage); err != nil || slices.ContainsFunc(stage, func(m *member) bool { return m.Action == Skipped }) {
-			return cmp.Or(err, await.Reason(ctx))
-		}
-		if op.dryRun {
-			continue
-		}
-		if needsOperator := t == customResources || t == definitions; !needsOperator || len(left) == 0 {
-			unawaited = append(unawaited, stage...)
-		} else if err := op.awaitGone(ctx, stage); err != nil {
-			return err
-		}
-	}
-	if op.waitGone {
-		return op.awaitGone(ctx, unawaited)
+	if !un.record.exists() && !un.options.dryRun {
+		un.cluster.remains.Add(un.id, un.gate.remaining())
 	}
 	return nil
 }
 
-func (op *operation) removeOne(ctx context.Context, m *member) {
-	if m.Action = Deleted; !op.dryRun {
-		if _, err := apply.Delete(ctx, op.cluster.api.Client(m.place, resource.Typed), m.Name, apply.Deletion{UID: m.live.GetUID()}); err != nil {
-			m.fail(fmt.Errorf("delete: %w", err))
+func (un *uninstall) markDeleted(r *record) {
+	r.places = un.gate.remaining()
+	r.deleted = true
+}
+
+func (un *uninstall) plan(ctx context.Context) (work bool, err error) {
+	un.places = un.record.places
+	if !un.record.exists() {
+		if un.places, err = un.search(ctx); err != nil {
+			return false, err
 		}
 	}
-	op.announce(m)
+	found := un.read(ctx, un.places.listings(resource.Metadata), nil)
+	un.gate = un.newGate(found.others, nil, found)
+	un.gate.sift(ctx)
+	atEnd := un.record
+	if atEnd.exists() {
+		un.markDeleted(&atEnd)
+	}
+	return un.gate.hasWork() || !atEnd.says(un.record), await.Reason(ctx)
+}
+
+func (un *uninstall) start(ctx context.Context) error {
+	if un.options.dryRun {
+		return nil
+	}
+	next := un.record
+	next.places = un.places
+	err := un.takeClaim(ctx, next)
+	noNamespace := apierrors.IsNotFound(err) || apierrors.HasStatusCause(err, corev1.NamespaceTerminatingCause)
+	if noNamespace && !next.exists() { // no other call can claim the bundle either
+		un.claim.fence.waived = true
+		return nil
+	}
+	return err
+}
+
+func (un *uninstall) mend(ctx context.Context, refusal error) (changed bool, err error) {
+	err = un.claim.fence.waive(func() error {
+		un.unblocked, err = un.gate.removeRefusers(ctx, refusal)
+		return err
+	})
+	un.gate.doomed = filter(un.gate.doomed, func(m *member) bool { return !slices.Contains(un.unblocked, m) })
+	return len(un.unblocked) > 0, err
 }

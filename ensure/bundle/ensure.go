@@ -3,104 +3,159 @@ package bundle
 import (
 	"context"
 	"errors"
-	"maps"
-	"sync"
+	"slices"
 
 	"k8s.io/apimachinery/pkg/runtime/schema"
 
 	"github.com/kubekeep/kubekeep/ensure"
 	"github.com/kubekeep/kubekeep/internal/apply"
 	"github.com/kubekeep/kubekeep/internal/batch"
-	"github.com/kubekeep/kubekeep/internal/resource"
 )
 
 // Ensure makes the cluster hold objects as the bundle id. They may be typed,
 // unstructured or mixed, and in any order. The whole input is checked before the
 // first write; a failure in one stage keeps the later ones from starting.
 //
-// The report is complete also beside an error. The cleanup is never nil; it
-// deletes the objects that this call created, and nothing else.
+// While another call writes to the bundle, Ensure waits, and gives [ErrBusy] if the
+// context ends first. It gives [ErrSuperseded] if another call installed something
+// else while this one waited for readiness.
+//
+// The report is complete also beside an error. The cleanup is never nil. It deletes
+// the objects that this call created, but for those that a prune would keep, unless
+// another call has written to the bundle since.
 func Ensure[T ensure.Object](ctx context.Context, cluster *Cluster, id ID, objects []T, opts ...Option) (Report, ensure.Cleanup, error) {
 	op, err := newOperation(cluster, id, opts)
 	if err != nil {
 		return Report{}, apply.NoCleanup, wrap("ensure", id, err)
 	}
-	in := &install{
-		operation: op, wanted: places{}, groups: map[resource.Place][]*member{},
-		definers: map[schema.GroupVersionKind]*member{}, listed: map[scope]*listing{},
-	}
 	given := make([]ensure.Object, len(objects))
 	for i, obj := range objects {
 		given[i] = obj
 	}
-	err = wrap("ensure", id, in.run(ctx, given))
-	return reportOn(in.members, in.pruned), in.cleanup(ctx), err
+	in := &install{operation: op, crds: map[schema.GroupVersionKind]*member{}, readsAllPlaces: op.options.prune}
+	err = in.run(ctx, given)
+	return in.report(), in.cleanup(ctx), wrap("ensure", id, err)
 }
 
 // install is one call of Ensure.
 type install struct {
 	*operation
-	members []*member
-	groups  map[resource.Place][]*member
-	wanted  places
-	// definers holds the members that are the CRDs of these kinds.
-	definers map[schema.GroupVersionKind]*member
-	listed   map[scope]*listing
-	// recorded is what the parent held at first; it is nil if there was none.
-	recorded places
-	pruned   []*member
+	// members are the given objects, and located those whose kind could be looked up.
+	members, located []*member
+	// wanted holds their places.
+	wanted places
+	// crds holds the members that define these kinds.
+	crds map[schema.GroupVersionKind]*member
+
+	// before is the record that the plan was made from, and found what it read.
+	before record
+	found  survey
+	// readsAllPlaces is set if the plan must find every member that is not given.
+	readsAllPlaces bool
+	// lost holds the places of members that a missing parent no longer records.
+	lost places
+	// stale is the gate for the members that are no longer given.
+	stale *gate
+	// pruning is set once the call has begun to delete them.
+	pruning bool
+	// shared is set if another call finished installing the same objects.
+	shared bool
+	// unblocked holds the webhooks that were pruned ahead of the rest.
+	unblocked []*member
+	recreates recreateGate
 }
 
 func (in *install) run(ctx context.Context, objects []ensure.Object) error {
-	if len(objects) == 0 && in.prune {
-		return errors.New("there are no objects, so Prune would delete every member; use Delete for that")
-	}
-	if err := in.identify(objects); err != nil {
+	if err := in.prepare(ctx, objects); err != nil {
+		in.recordEvents()
 		return err
 	}
-	defer in.recordEvents()
-	if err := in.check(ctx); err != nil {
-		return err
-	}
-	if in.parent.stored != nil {
-		in.recorded = maps.Clone(in.parent.places)
-	}
-	err := in.write(ctx)
+	// This covers a panic in one of the caller's functions; the claim must not be
+	// renewed for ever.
+	defer func() { _ = in.release(ctx, nil) }()
+	err := in.begin(ctx, in)
 	if err == nil {
-		err = in.awaitReady(ctx, in.members, func(m *member) *apply.Job { return &m.job })
+		err = in.write(ctx)
 	}
-	switch {
-	case err != nil && in.rollback && !in.dryRun:
-		return batch.Join(err, in.rollBack(ctx))
-	case err == nil && in.prune:
-		return in.pruneStale(ctx)
+	if err == nil {
+		err = in.finish(ctx)
+	} else {
+		err = in.giveUp(ctx, err)
+	}
+	in.recordEvents()
+	return err
+}
+
+// finish prunes, and ends the claim or confirms that no other call has written.
+func (in *install) finish(ctx context.Context) error {
+	err := in.prune(ctx)
+	if errors.Is(err, ErrSuperseded) && in.installedByAnother(ctx) {
+		in.shared = true
+		err = in.prune(ctx)
 	}
 	return err
 }
 
-// check does all that comes before the first write.
-func (in *install) check(ctx context.Context) error {
-	if err := in.locate(ctx); err != nil {
-		return err
+// installedByAnother reports whether the call that superseded this one left just
+// what this one wants, as a second replica of one program does.
+func (in *install) installedByAnother(ctx context.Context) bool {
+	twin := &install{operation: in.operation, crds: in.crds, wanted: in.wanted, readsAllPlaces: true}
+	for _, m := range in.members {
+		twin.located = append(twin.located, new(*m))
 	}
-	in.group()
-	if err := in.prepareAndRead(ctx); err != nil {
-		return err
+	twin.members = twin.located
+	known := in.stale.uids()
+	record := in.record
+	err := in.begin(ctx, planOnly{twin})
+	if err != nil || failures(twin.members) != nil || !known.IsSuperset(twin.stale.uids()) {
+		in.record = record
+		return false
 	}
-	var tried sync.Map
-	in.each(in.members, func(m *member) {
-		// A CRD in the bundle may be about to add the very fields that the server lacks.
-		m.fail(m.job.Preflight(ctx, m.live, func(outline string) bool {
-			_, twin := tried.LoadOrStore(outline, nil)
-			return !twin && in.definers[m.GVK] == nil
-		}))
-	})
-	return failures(in.members)
+	in.stale = twin.stale
+	return true
+}
+
+// planOnly is a task that fails if there is anything to do.
+type planOnly struct{ *install }
+
+func (planOnly) start(context.Context) error { return ErrSuperseded }
+
+// giveUp ends a call whose writes or waits have failed.
+func (in *install) giveUp(ctx context.Context, cause error) error {
+	var err error
+	switch {
+	case in.options.dryRun || errors.Is(cause, ErrSuperseded):
+	case in.options.rollback && in.needsUndoing():
+		err = in.rollBack(ctx)
+	case in.waits > 0 && !in.claim.held():
+		err = in.peekForSuccessor(ctx)
+	}
+	return in.endWith(ctx, batch.Join(cause, err))
+}
+
+// peekForSuccessor gives ErrSuperseded if that may explain a failed wait.
+func (in *install) peekForSuccessor(ctx context.Context) error {
+	ctx, cancel := closing(ctx)
+	defer cancel()
+	r, err := in.parent.read(ctx)
+	if err != nil {
+		return nil // the wait's own error is enough
+	}
+	return in.checkLatest(r)
+}
+
+func (in *install) report() Report {
+	deleted := in.unblocked
+	if in.pruning {
+		deleted = append(deleted, filter(in.stale.doomed, func(m *member) bool { return !slices.Contains(in.unblocked, m) })...)
+	}
+	return reportOn(slices.Concat(in.members, deleted))
 }
 
 func (in *install) recordEvents() {
 	for _, m := range in.members {
-		if m.job.Body != nil && m.Action != Skipped && !m.Undone {
+		reverted := m.change.Undone || (m.change.Action == Kept && !m.failed())
+		if m.job.Body != nil && !m.undecided() && !reverted {
 			m.job.Record(m.outcome, failures([]*member{m}))
 		}
 	}

@@ -16,23 +16,31 @@ import (
 // Get returns the bundle's live members, by group, kind, namespace and name. If
 // there is no such bundle, the error satisfies apierrors.IsNotFound.
 func Get(ctx context.Context, cluster *Cluster, id ID) ([]*unstructured.Unstructured, error) {
+	objects, err := get(ctx, cluster, id)
+	return objects, wrap("get", id, err)
+}
+
+func get(ctx context.Context, cluster *Cluster, id ID) ([]*unstructured.Unstructured, error) {
 	op, err := newOperation(cluster, id, nil)
-	if err == nil {
-		err = op.parent.read(ctx)
-	}
-	if err == nil && op.parent.stored == nil {
-		err = apierrors.NewNotFound(corev1.Resource("configmaps"), id.parentName())
-	}
 	if err != nil {
-		return nil, wrap("get", id, err)
+		return nil, err
 	}
-	members, err := op.survey(ctx, op.parent.places.listings(resource.Unstructured))
+	r, err := op.parent.read(ctx)
 	if err != nil {
-		return nil, wrap("get", id, err)
+		return nil, err
 	}
-	objects := make([]*unstructured.Unstructured, len(members))
-	for i, m := range members {
-		objects[i] = m.live.(*unstructured.Unstructured)
+	if !r.exists() || r.deleted {
+		return nil, apierrors.NewNotFound(corev1.Resource("configmaps"), id.parentName())
+	}
+	found := op.read(ctx, r.places.listings(resource.Unstructured), nil)
+	if err := found.failure(); err != nil {
+		return nil, err
+	}
+	objects := make([]*unstructured.Unstructured, 0, len(found.others))
+	for _, m := range found.others {
+		if apply.WrittenBy(m.live, op.manager) {
+			objects = append(objects, m.live.(*unstructured.Unstructured))
+		}
 	}
 	return objects, nil
 }
@@ -48,7 +56,9 @@ func List(ctx context.Context, cluster *Cluster, namespace string) (ids []ID, er
 	}
 	for _, parent := range parents {
 		id := ID{parent.GetNamespace(), strings.TrimPrefix(parent.GetName(), parentPrefix)}
-		if parent.GetLabels()[idLabel] == id.applySet() && strings.HasPrefix(parent.GetAnnotations()[toolingAnnotation], "kubekeep/") {
+		annotations := parent.GetAnnotations()
+		ours := parent.GetLabels()[idLabel] == id.applySet() && strings.HasPrefix(annotations[toolingAnnotation], "kubekeep/")
+		if ours && annotations[deletedAnnotation] != "true" {
 			ids = append(ids, id)
 		}
 	}

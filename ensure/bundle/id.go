@@ -7,6 +7,7 @@ import (
 
 	"k8s.io/apimachinery/pkg/util/validation"
 
+	"github.com/kubekeep/kubekeep/internal/kinds"
 	"github.com/kubekeep/kubekeep/labels"
 )
 
@@ -53,6 +54,9 @@ func (id ID) validate() error {
 func (id ID) parentName() string { return parentPrefix + id.Name }
 
 func (id ID) manager() string { return labels.Value(parentPrefix + id.Namespace + "." + id.Name) }
+
+// home is the bundle's own namespace, as an object.
+func (id ID) home() identity { return identity{kind: kinds.Namespace, name: id.Namespace} }
 
 // applySet is the KEP's digest of the parent's name, namespace, kind and group.
 func (id ID) applySet() string {

@@ -6,6 +6,8 @@ import (
 	"slices"
 
 	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/apimachinery/pkg/util/sets"
 
 	"github.com/kubekeep/kubekeep/ensure"
 	"github.com/kubekeep/kubekeep/internal/apply"
@@ -30,6 +32,12 @@ type rule struct {
 	opts  []ensure.Option
 }
 
+func (r rule) applyTo(settings *apply.Options) {
+	for _, opt := range r.opts {
+		opt(settings)
+	}
+}
+
 func newOptions(opts []Option) (options, error) {
 	o := options{concurrency: batch.DefaultWidth}
 	for _, opt := range opts {
@@ -41,17 +49,50 @@ func newOptions(opts []Option) (options, error) {
 	return o, nil
 }
 
+// checkRulesForDeleting refuses what For cannot do for a call that deletes: its
+// matches see only the given objects, and those are not the ones that go.
+func (o *options) checkRulesForDeleting(writes bool) error {
+	var all apply.Options
+	for _, rule := range o.rules {
+		rule.applyTo(&all)
+	}
+	if all.DryRun && !o.dryRun {
+		return errors.New("ensure.DryRun inside For does not cover deletes; use bundle.DryRun")
+	}
+	forRecreates := writes && all.Recreate
+	if all.AllowDataLoss && !o.allowDataLoss && !forRecreates {
+		return errors.New("ensure.AllowDataLoss inside For does not cover deletes; use bundle.AllowDataLoss")
+	}
+	return nil
+}
+
+// controllers returns the parents that the rules name by ensure.ControlledBy.
+func (o *options) controllers() sets.Set[types.UID] {
+	named := sets.New[types.UID]()
+	for _, rule := range o.rules {
+		var settings apply.Options
+		rule.applyTo(&settings)
+		if !apply.IsNil(settings.Parent) {
+			named.Insert(settings.Parent.GetUID())
+		}
+	}
+	return named
+}
+
 // Prune deletes the members that are no longer among the objects, once every
 // write and wait has succeeded. With no objects at all it is an error.
 func Prune() Option { return func(o *options) { o.prune = true } }
 
 // Adopt takes in existing objects that belong to no bundle. Without it they give
-// ensure.ErrNotOwned, as another bundle's members always do.
+// ensure.ErrNotOwned, as another bundle's members always do. It also lets a prune
+// or a delete remove an object that has the member label but that this bundle
+// never wrote, as after a restore from a backup.
 func Adopt() Option { return func(o *options) { o.adopt = true } }
 
-// AllowDataLoss lets a prune, a delete or a recreate remove a Namespace, a
-// CustomResourceDefinition, a PersistentVolume, a PersistentVolumeClaim, or a
-// StatefulSet whose claims are deleted with it.
+// AllowDataLoss lets a prune, a delete, a rollback, a cleanup or a recreate remove
+// what holds data: a Namespace, a CustomResourceDefinition, a PersistentVolume, a
+// PersistentVolumeClaim, a StatefulSet whose claims are deleted with it, a custom
+// resource that owns a claim, and a Secret with a value that is set once.
 func AllowDataLoss() Option { return func(o *options) { o.allowDataLoss = true } }
 
 // WaitReady waits, after the last write, until every object is ready in the
@@ -66,12 +107,15 @@ func WaitGone() Option { return func(o *options) { o.waitGone = true } }
 func DryRun() Option { return func(o *options) { o.dryRun = true } }
 
 // RollbackOnError undoes the call's writes if a write or a wait fails, even once
-// the context has ended. It deletes what the call created, restores the fields
-// that it changed unless someone changed them since, and reports the rest.
+// the context has ended. It deletes what the call created, but for what a prune
+// would keep, and restores the fields that it changed unless someone changed them
+// since. It undoes nothing once another call has written to the bundle.
 func RollbackOnError() Option { return func(o *options) { o.rollback = true } }
 
 // For applies opts to the objects that match accepts, or to all if it is nil.
-// Their waits happen after the last write.
+// Their waits happen after the last write. It reaches only the given objects, so
+// [Prune] and [Delete] refuse an ensure.DryRun or ensure.AllowDataLoss in it that
+// could only be meant for what they delete.
 func For(match func(ensure.Object) bool, opts ...ensure.Option) Option {
 	return func(o *options) { o.rules = append(o.rules, rule{match, opts}) }
 }

@@ -1,25 +1,22 @@
 package bundle
 
 import (
-	"cmp"
 	"context"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"maps"
-	"slices"
 	"strings"
-	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/util/sets"
-	"k8s.io/apimachinery/pkg/util/wait"
-	"k8s.io/client-go/util/retry"
 
 	"github.com/kubekeep/kubekeep/ensure"
 	"github.com/kubekeep/kubekeep/internal/apply"
+	"github.com/kubekeep/kubekeep/internal/kinds"
 	"github.com/kubekeep/kubekeep/internal/resource"
 	"github.com/kubekeep/kubekeep/labels"
 )
@@ -27,145 +24,143 @@ import (
 const (
 	// tooling names the format of the parent.
 	tooling = "kubekeep/v1"
-	// placesKey holds a line "apiVersion Kind plural [namespace]" for each place.
-	// The KEP's annotations give only all kinds times all namespaces.
+	// placesKey is the parent's data key. The KEP's annotations give only all kinds
+	// times all namespaces.
 	placesKey = "places"
+
+	revisionAnnotation = "kubekeep/revision"
+	claimAnnotation    = "kubekeep/claim"
+	deletedAnnotation  = "kubekeep/deleted"
 )
 
-// scope is a place, whatever version it is read in.
-type scope struct {
-	kind      schema.GroupKind
-	namespace string
+// record is what one version of the parent says. Its places are never changed,
+// only replaced.
+type record struct {
+	// stored is nil while there is no parent.
+	stored *corev1.ConfigMap
+	places places
+	// revision is the token of the last claim under which a member was written.
+	revision string
+	// claim is "<token> <renewals>" while a call holds it.
+	claim string
+	// deleted means that the bundle is gone, but for the members that were kept.
+	deleted bool
 }
 
-func scopeOf(at resource.Place) scope { return scope{at.GroupKind(), at.Namespace} }
+func (r record) exists() bool { return r.stored != nil }
 
-// places holds where a bundle may have members.
-type places map[scope]resource.Place
-
-func (p places) sorted() []resource.Place {
-	return slices.SortedFunc(maps.Values(p), func(a, b resource.Place) int {
-		return cmp.Or(cmp.Compare(a.Group, b.Group), cmp.Compare(a.Kind, b.Kind), cmp.Compare(a.Namespace, b.Namespace))
-	})
+func (r record) holder() string {
+	token, _, _ := strings.Cut(r.claim, " ")
+	return token
 }
 
-// parent is the ConfigMap that records a bundle's places.
+// says reports whether both records say the same.
+func (r record) says(other record) bool {
+	return r.exists() == other.exists() && r.revision == other.revision && r.claim == other.claim &&
+		r.deleted == other.deleted && maps.Equal(r.places, other.places)
+}
+
+// parent is the ConfigMap that holds a bundle's record.
 type parent struct {
 	id     ID
 	client resource.Client
-	// stored is nil while there is none.
-	stored *corev1.ConfigMap
-	places places
 }
 
-func configMapsIn(namespace string) resource.Place {
-	return resource.Place{GroupVersionKind: corev1.SchemeGroupVersion.WithKind("ConfigMap"), Plural: "configmaps", Namespace: namespace}
-}
+func configMapsIn(namespace string) resource.Place { return builtInPlace(kinds.ConfigMap, namespace) }
 
-func (p *parent) fail(step string, err error) error {
+func (p parent) fail(step string, err error) error {
 	if err == nil {
 		return nil
 	}
 	return fmt.Errorf("%s the parent ConfigMap %s/%s: %w", step, p.id.Namespace, p.id.parentName(), err)
 }
 
-func (p *parent) read(ctx context.Context) error {
+func (p parent) read(ctx context.Context) (record, error) {
 	live, err := apply.Find(ctx, p.client, p.id.parentName())
-	if err == nil {
-		err = p.load(live)
+	if live == nil {
+		return record{}, p.fail("read", err)
 	}
-	return p.fail("read", err)
+	r, err := p.decode(live)
+	return r, p.fail("read", err)
 }
 
-func (p *parent) load(live apply.Object) (err error) {
-	if p.stored, p.places = nil, (places{}); live == nil {
-		return nil
-	}
+func (p parent) decode(live apply.Object) (record, error) {
+	annotations := live.GetAnnotations()
 	if live.GetLabels()[idLabel] != p.id.applySet() {
-		return fmt.Errorf("%w: it is not a bundle's parent", ensure.ErrNotOwned)
+		return record{}, fmt.Errorf("%w: it is not a bundle's parent", ensure.ErrNotOwned)
 	}
-	if format := live.GetAnnotations()[toolingAnnotation]; format != tooling {
-		return fmt.Errorf("%w: it is managed by %q, not %s", ensure.ErrNotOwned, format, tooling)
+	if format := annotations[toolingAnnotation]; format != tooling {
+		return record{}, fmt.Errorf("%w: it is managed by %q, not %s", ensure.ErrNotOwned, format, tooling)
 	}
-	if p.stored, err = apply.As[*corev1.ConfigMap](live, schema.GroupVersionKind{}); err != nil {
-		return err
+	stored, err := apply.As[*corev1.ConfigMap](live, schema.GroupVersionKind{})
+	if err != nil {
+		return record{}, err
 	}
-	for line := range strings.Lines(p.stored.Data[placesKey]) {
-		words := append(strings.Fields(line), "")
-		if len(words) != 4 && len(words) != 5 {
-			return fmt.Errorf("its line %q is damaged", line)
-		}
-		at := resource.Place{GroupVersionKind: schema.FromAPIVersionAndKind(words[0], words[1]), Plural: words[2], Namespace: words[3]}
-		p.places[scopeOf(at)] = at
-	}
-	return nil
+	recorded, err := parsePlaces(stored.Data[placesKey])
+	return record{
+		stored:   stored,
+		places:   recorded,
+		revision: annotations[revisionAnnotation],
+		claim:    annotations[claimAnnotation],
+		deleted:  annotations[deletedAnnotation] == "true",
+	}, err
 }
 
-// write stores next, provided that nobody has written since the last read.
-func (p *parent) write(ctx context.Context, next places, dryRun []string) error {
-	record := &corev1.ConfigMap{ObjectMeta: metav1.ObjectMeta{Namespace: p.id.Namespace, Name: p.id.parentName()}}
-	if p.stored != nil {
-		record = p.stored.DeepCopy()
+func (p parent) encode(r record) ([]byte, error) {
+	cm := &corev1.ConfigMap{ObjectMeta: metav1.ObjectMeta{Namespace: p.id.Namespace, Name: p.id.parentName()}}
+	if r.exists() {
+		cm = r.stored.DeepCopy()
 	}
-	var text strings.Builder
-	kinds, namespaces := sets.New[string](), sets.New[string]()
-	for _, at := range next.sorted() {
-		text.WriteString(strings.TrimSpace(fmt.Sprintln(at.GroupVersion(), at.Kind, at.Plural, at.Namespace)) + "\n")
-		kinds.Insert(at.GroupKind().String())
+	groupKinds := sets.New[string]()
+	namespaces := sets.New[string]()
+	for _, at := range r.places {
+		groupKinds.Insert(at.GroupKind().String())
 		namespaces.Insert(at.Namespace)
 	}
-	record.APIVersion, record.Kind = "v1", "ConfigMap"
-	record.Labels = labels.Merge(record.Labels, labels.Set{idLabel: p.id.applySet()})
-	record.Data = labels.Merge(record.Data, labels.Set{placesKey: text.String()})
-	record.Annotations = labels.Merge(record.Annotations, labels.Set{
+	cm.SetGroupVersionKind(kinds.ConfigMap.WithVersion("v1"))
+	cm.ManagedFields = nil // the server keeps its own
+	cm.Labels = labels.Merge(cm.Labels, labels.Set{idLabel: p.id.applySet()})
+	cm.Data = labels.Merge(cm.Data, labels.Set{placesKey: r.places.String()})
+	cm.Annotations = labels.Merge(cm.Annotations, labels.Set{
 		toolingAnnotation:    tooling,
-		kindsAnnotation:      strings.Join(sets.List(kinds), ","),
+		kindsAnnotation:      strings.Join(sets.List(groupKinds), ","),
 		namespacesAnnotation: strings.Join(sets.List(namespaces.Delete("", p.id.Namespace)), ","),
 	})
-	data, err := json.Marshal(record)
-	if err != nil {
-		return err
+	annotateIf := func(set bool, key, value string) {
+		delete(cm.Annotations, key)
+		if set {
+			cm.Annotations[key] = value
+		}
 	}
+	annotateIf(r.revision != "", revisionAnnotation, r.revision)
+	annotateIf(r.claim != "", claimAnnotation, r.claim)
+	annotateIf(r.deleted, deletedAnnotation, "true")
+	return json.Marshal(cm)
+}
+
+// errOvertaken marks a write to a parent that has changed since it was read.
+var errOvertaken = errors.New("someone else wrote it first")
+
+// store writes r, provided that the parent is still the version that r came from.
+// A deleted bundle with no place left and no claim needs no parent.
+func (p parent) store(ctx context.Context, r record, dryRun []string) (record, error) {
 	var live apply.Object
-	if p.stored == nil {
+	data, err := p.encode(r)
+	switch {
+	case err != nil:
+	case !r.exists():
 		live, err = p.client.Create(ctx, data, metav1.CreateOptions{FieldManager: p.id.manager(), DryRun: dryRun})
-	} else {
-		live, err = p.client.Update(ctx, record.Name, data, metav1.UpdateOptions{FieldManager: p.id.manager(), DryRun: dryRun})
+	case r.deleted && r.claim == "" && len(r.places) == 0:
+		err = apply.DeleteVersion(ctx, p.client, r.stored)
+	default:
+		live, err = p.client.Update(ctx, r.stored.Name, data, metav1.UpdateOptions{FieldManager: p.id.manager(), DryRun: dryRun})
 	}
-	if err != nil || dryRun != nil {
-		return err
+	gone := r.exists() && apierrors.IsNotFound(err)
+	if gone || apierrors.IsConflict(err) || apierrors.IsAlreadyExists(err) {
+		return record{}, p.fail("write", errOvertaken)
 	}
-	return p.load(live)
-}
-
-// overtaken reports whether someone else wrote or deleted the parent first.
-func (p *parent) overtaken(err error) bool {
-	return apierrors.IsConflict(err) || apierrors.IsAlreadyExists(err) || p.stored != nil && apierrors.IsNotFound(err)
-}
-
-// grow makes the parent record at least these places.
-func (p *parent) grow(ctx context.Context, more places, dryRun []string) error {
-	stale := false
-	return p.fail("write", retry.OnError(wait.Backoff{Steps: 12, Duration: time.Millisecond, Factor: 1.5, Jitter: 1}, p.overtaken, func() error {
-		if stale {
-			if err := p.read(ctx); err != nil {
-				return err
-			}
-		}
-		stale = true
-		next := maps.Clone(p.places)
-		if maps.Copy(next, more); p.stored != nil && maps.Equal(next, p.places) {
-			return nil
-		}
-		return p.write(ctx, next, dryRun)
-	}))
-}
-
-// remove deletes the parent, provided that nobody has written since the last read.
-func (p *parent) remove(ctx context.Context) error {
-	opts := metav1.DeleteOptions{Preconditions: &metav1.Preconditions{UID: &p.stored.UID, ResourceVersion: &p.stored.ResourceVersion}}
-	if err := p.client.Delete(ctx, p.stored.Name, opts); err != nil && !apierrors.IsNotFound(err) {
-		return err
+	if live == nil {
+		return record{}, p.fail("write", err)
 	}
-	return p.load(nil)
+	return p.decode(live)
 }

@@ -1,48 +1,214 @@
 package bundle
 
 import (
+	"cmp"
+	"context"
+	"errors"
 	"slices"
 
-	"github.com/kubekeep/kubekeep/internal/resource"
+	"k8s.io/apimachinery/pkg/api/meta"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/apimachinery/pkg/util/sets"
+
+	"github.com/kubekeep/kubekeep/ensure"
+	"github.com/kubekeep/kubekeep/internal/apply"
+	"github.com/kubekeep/kubekeep/internal/await"
 )
 
-// plan returns a listing for each group, in the cheapest form that does not depend
-// on the members' bodies. It leaves in undecided those whose form does.
-func (in *install) plan() (listings, undecided []*listing) {
-	for at, group := range in.groups {
-		l := &listing{place: at, form: resource.Metadata}
-		if in.readsByName(group) {
-			for _, m := range group {
-				l.only = append(l.only, m.Name)
-			}
+// plan reads the members and finds what each needs. It fails, before any write, on
+// a bad object and on one that is someone else's.
+func (in *install) plan(ctx context.Context) (work bool, err error) {
+	in.before = in.record
+	if err := in.readAll(ctx); err != nil {
+		return false, err
+	}
+	if err := in.checkServed(ctx); err != nil {
+		return false, err
+	}
+	// Definitions come first, as a change to one may add the fields of its resources.
+	in.each(inTiers(in.located, definitions), func(m *member) { in.planOne(ctx, m) })
+	in.each(filter(in.located, func(m *member) bool { return m.tier != definitions }), func(m *member) { in.planOne(ctx, m) })
+	for _, m := range in.located {
+		if m.failed() && !errors.Is(m.change.Err, ensure.ErrTerminating) {
+			return false, failures(in.members)
 		}
-		if listings = append(listings, l); slices.ContainsFunc(group, in.needsWhole) {
-			l.form = resource.Typed
-		} else if group[0].tier != definitions { // a CRD is slow to hash, and seldom changes
-			undecided = append(undecided, l)
+	}
+	work = slices.ContainsFunc(in.located, in.needsWrite) || !in.recordAtStart().says(in.record)
+
+	in.stale = in.newGate(in.notGiven(in.found.others), in.located, in.found)
+	if in.options.prune {
+		in.stale.pruning = true
+		in.stale.sift(ctx)
+		work = work || in.stale.hasWork() || len(in.emptyPlaces()) > 0
+	}
+	return work || !in.record.exists(), nil
+}
+
+// readAll also finds the members that a lost parent no longer records.
+func (in *install) readAll(ctx context.Context) error {
+	where := in.wanted
+	if in.readsAllPlaces {
+		where = in.record.places.with(in.wanted)
+	}
+	in.found = in.readGiven(ctx, where)
+	in.lost = nil
+	if !in.record.exists() && in.hasMembers() {
+		in.cluster.remains.Remove(in.id)
+		var err error
+		if in.lost, err = in.search(ctx); err != nil {
+			return err
+		}
+		in.found = in.readGiven(ctx, in.lost.with(where))
+	}
+	return await.Reason(ctx)
+}
+
+// hasMembers does not count the bundle's own Namespace, which comes before the parent.
+func (in *install) hasMembers() bool {
+	return slices.ContainsFunc(slices.Concat(in.located, in.found.others), func(m *member) bool {
+		return m.live != nil && m.live.GetLabels()[memberLabel] == in.applySet && m.identity() != in.id.home()
+	})
+}
+
+// checkServed refuses a version that is not served and that no member defines.
+func (in *install) checkServed(ctx context.Context) error {
+	for _, l := range in.found.listings {
+		at, given := in.wanted[scopeOf(l.place)]
+		if !given || (!l.unserved && l.served == l.place) {
+			continue
+		}
+		var err error
+		if in.crds[at.GroupVersionKind] == nil {
+			_, err = in.cluster.api.Resolve(ctx, at.GroupVersionKind, true) // it also forgets the stale mapping
+			err = cmp.Or[error](err, &meta.NoKindMatchError{GroupKind: at.GroupKind(), SearchedVersions: []string{at.Version}})
+		}
+		for _, m := range filter(in.located, func(m *member) bool { return m.place == at }) {
+			m.fail(err)
+		}
+		if err != nil {
+			return failures(in.members)
 		}
 	}
-	return listings, undecided
+	return nil
 }
 
-// readsByName reports whether GETs serve a group better than a LIST, which makes
-// the server go through the whole namespace, other bundles and all, and may wait.
-func (in *install) readsByName(group []*member) bool {
-	if in.prune {
-		return false
+func (in *install) planOne(ctx context.Context, m *member) {
+	m.change.Action = ""
+	m.change.Err = nil
+	m.inSync = ""
+	// A dry run cannot have a new version served, and so compares with the old one.
+	m.mustRead = m.readErr != nil || (inOtherVersion(m) && !m.job.DryRun)
+	var err error
+	switch {
+	case metadataOnly(m.live): // the Cluster remembers that this very version needs no write
+		err = m.job.Vet(m.live)
+		m.inSync = ensure.Unchanged
+	case m.live != nil && m.mustRead:
+		err = m.job.Vet(m.live)
+	case m.live != nil:
+		m.inSync, err = m.job.Settled(m.live)
 	}
-	return len(group) <= 2 && group[0].tier != definitions || in.getsBeatList(group[0].place, len(in.members))
-}
-
-func (in *install) needsWhole(m *member) bool {
-	return m.job.Ready != nil || len(m.job.TakeOver) > 0 || !in.cluster.memo.Knows(in.manager, m.ref())
-}
-
-// decide keeps to metadata only where that is likely to settle every member.
-func (in *install) decide(l *listing) {
-	group := in.groups[l.place]
-	l.small = l.only != nil && !slices.ContainsFunc(group, func(m *member) bool { return m.job.Large() })
-	if slices.ContainsFunc(group, func(m *member) bool { return !in.cluster.memo.Expects(m.job.Body) }) {
-		l.form = resource.Typed
+	if err == nil && m.inSync == "" {
+		crd := in.crds[m.place.GroupVersionKind]
+		schemaIsFinal := crd == nil || crd.inSync != ""
+		err = m.job.Preflight(ctx, m.live != nil, schemaIsFinal && m.readErr == nil)
 	}
+	m.fail(err)
+}
+
+// inOtherVersion reports whether the member was read in a version other than its own.
+func inOtherVersion(m *member) bool {
+	u, untyped := m.live.(*unstructured.Unstructured)
+	return untyped && u.GroupVersionKind() != m.place.GroupVersionKind
+}
+
+func (in *install) needsWrite(m *member) bool {
+	onlyPreviewed := m.job.DryRun && !in.options.dryRun
+	return !m.failed() && !onlyPreviewed && (m.inSync == "" || in.needsMark(m))
+}
+
+// notGiven returns those of the labelled objects that are not among the given ones.
+func (in *install) notGiven(others []*member) []*member {
+	if len(others) == 0 {
+		return nil
+	}
+	given := sets.New[types.UID]() // some kinds are served by two groups
+	for _, m := range in.located {
+		if m.live != nil && m.live.GetUID() != "" {
+			given.Insert(m.live.GetUID())
+		}
+	}
+	return filter(others, func(m *member) bool { return !given.Has(m.live.GetUID()) })
+}
+
+// recordAtStart is what the parent must say before the first member is written.
+func (in *install) recordAtStart() record {
+	r := in.record
+	r.places = r.places.with(in.lost).with(in.wanted)
+	r.deleted = false
+	return r
+}
+
+func (in *install) start(ctx context.Context) error {
+	if !in.record.exists() {
+		if err := in.createHome(ctx); err != nil {
+			return err
+		}
+	}
+	if in.options.dryRun {
+		return in.previewParent(ctx)
+	}
+	unguarded := !in.record.exists()
+	if err := in.takeClaim(ctx, in.recordAtStart()); err != nil {
+		return err
+	}
+	// With no parent to compare, a whole install and Delete may have passed unseen.
+	for _, m := range in.located {
+		if unguarded && m.live != nil {
+			m.inSync = ""
+			m.mustRead = true
+		}
+	}
+	return nil
+}
+
+func (in *install) home() *member {
+	for _, m := range in.located {
+		if m.identity() == in.id.home() {
+			return m
+		}
+	}
+	return nil
+}
+
+// createHome creates the bundle's own Namespace, without which there can be no
+// parent and so no claim. Changing one that exists has to wait for the claim.
+func (in *install) createHome(ctx context.Context) error {
+	home := in.home()
+	if home == nil || home.live != nil || in.options.dryRun {
+		return nil
+	}
+	home.job.Guard = func(apply.Object) error { return errOvertaken }
+	defer func() { home.job.Guard = in.guard }()
+	return in.claim.fence.waive(func() error {
+		in.writeOne(ctx, home, nil)
+		if home.failed() {
+			return failures([]*member{home})
+		}
+		home.change.Action = ""
+		return nil
+	})
+}
+
+// previewParent has the server judge the parent's write, if its namespace exists.
+func (in *install) previewParent(ctx context.Context) error {
+	next := in.recordAtStart()
+	home := in.home()
+	if (home != nil && home.live == nil) || (next.exists() && next.says(in.record)) {
+		return nil
+	}
+	_, err := in.parent.store(ctx, next, []string{metav1.DryRunAll})
+	return err
 }

@@ -9,6 +9,7 @@ import (
 
 	"k8s.io/apimachinery/pkg/api/meta"
 	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/apimachinery/pkg/util/sets"
 	"k8s.io/apimachinery/pkg/util/validation"
 
 	"github.com/kubekeep/kubekeep/ensure"
@@ -18,118 +19,180 @@ import (
 	"github.com/kubekeep/kubekeep/internal/resource"
 )
 
+// prepare checks the objects and makes a member of each, with its place and its body.
+func (in *install) prepare(ctx context.Context, objects []ensure.Object) error {
+	if in.options.prune {
+		if len(objects) == 0 {
+			return errors.New("there are no objects, so Prune would delete every member; use Delete for that")
+		}
+		if err := in.options.checkRulesForDeleting(true); err != nil {
+			return err
+		}
+	}
+	if err := in.identify(objects); err != nil {
+		return err
+	}
+	if err := in.locate(ctx); err != nil {
+		return err
+	}
+	in.checkNames()
+	in.buildBodies()
+	if failures(in.located) != nil {
+		return failures(in.members)
+	}
+	in.wanted = placesOf(in.located)
+	clients := map[resource.Place]resource.Client{}
+	for _, m := range in.located {
+		if clients[m.place] == nil {
+			clients[m.place] = in.client(m.place, resource.Typed)
+		}
+		m.job.Client = clients[m.place]
+		if _, controller := m.job.Owners(); controller != "" {
+			in.controllers.Insert(controller)
+		}
+	}
+	in.admission.given = inTiers(in.located, webhooks)
+	return nil
+}
+
 // identify makes a member of each object, with its kind and its options.
 func (in *install) identify(objects []ensure.Object) error {
-	labels, guard := map[string]string{memberLabel: in.applySet}, in.guard
+	shared := apply.Options{
+		DryRun:        in.options.dryRun,
+		AllowDataLoss: in.options.allowDataLoss,
+		Scheme:        in.options.scheme,
+		SoleManager:   true,
+		Labels:        map[string]string{memberLabel: in.applySet},
+		Guard:         in.guard,
+	}
+	if in.options.waitReady {
+		shared.Ready = apply.Readiness
+	}
 	for i, obj := range objects {
 		if apply.IsNil(obj) {
 			return fmt.Errorf("objects[%d] is nil", i)
 		}
-		opts := &apply.Options{
-			DryRun: in.dryRun, AllowDataLoss: in.allowDataLoss, Scheme: in.scheme, SoleManager: true, Labels: labels, Guard: guard,
-		}
-		if in.waitReady {
-			opts.Ready = apply.Readiness
-		}
-		for _, rule := range in.rules {
+		settings := new(shared)
+		for _, rule := range in.options.rules {
 			if rule.match == nil || rule.match(obj) {
-				for _, opt := range rule.opts {
-					opt(opts)
-				}
+				rule.applyTo(settings)
 			}
 		}
-		gvk, err := apply.KindOf(obj, opts.Scheme)
-		if err = errors.Join(err, apply.CheckName(obj.GetName())); err != nil {
+		gvk, err := apply.KindOf(obj, settings.Scheme)
+		err = errors.Join(err, apply.CheckName(obj.GetName()))
+		if err != nil {
 			return fmt.Errorf("objects[%d] (%s): %w", i, kinds.Describe(gvk.Kind, obj.GetNamespace(), obj.GetName()), err)
 		}
-		m := newMember(resource.Place{GroupVersionKind: gvk, Namespace: obj.GetNamespace()}, obj.GetName())
-		m.source, m.job = obj, apply.Job{Options: opts, Memo: in.cluster.memo}
+		m := in.newMember(resource.Place{GroupVersionKind: gvk, Namespace: obj.GetNamespace()}, obj.GetName())
+		m.source = obj
+		m.job = apply.Job{Options: settings, Memo: in.cluster.memo}
+		m.allowDataLoss = settings.AllowDataLoss
 		in.members = append(in.members, m)
 	}
 	return nil
 }
 
 // guard says whether an existing object may be written.
-func (in *install) guard(live apply.Object) (pin bool, err error) {
-	switch set, labelled := live.GetLabels()[memberLabel]; {
-	case set == in.applySet:
-		return false, nil
+func (op *operation) guard(live apply.Object) error {
+	set, labelled := live.GetLabels()[memberLabel]
+	switch {
+	case set == op.applySet:
+		return nil
 	case labelled:
-		return false, fmt.Errorf("%w: it is a member of another bundle, by its label %s=%s", ensure.ErrNotOwned, memberLabel, set)
-	case in.adopt || apply.WrittenBy(live, in.manager): // a member whose label was removed
-		return true, nil
+		return fmt.Errorf("%w: it is a member of another bundle, by its label %s=%s", ensure.ErrNotOwned, memberLabel, set)
+	case op.options.adopt || apply.WrittenBy(live, op.manager): // a member whose label was removed
+		return nil
 	}
-	return false, fmt.Errorf("%w: it exists and is not a member; adopt it to take it in", ensure.ErrNotOwned)
+	return fmt.Errorf("%w: it exists and is not a member; adopt it to take it in", ensure.ErrNotOwned)
 }
 
-// locate finds each member's place. A kind that the bundle itself defines is
-// taken from its CRD, which may not be served yet.
+// locate finds each member's place. A kind that the bundle itself defines is taken
+// from its CRD, which may not be served yet. A kind that is not served is an error;
+// one whose API is down fails only its own members.
 func (in *install) locate(ctx context.Context) error {
-	mappings := map[schema.GroupVersionKind]meta.RESTMapping{}
+	type lookup struct {
+		mapping meta.RESTMapping
+		err     error
+	}
+	lookups := map[schema.GroupVersionKind]lookup{}
 	for _, crd := range inTiers(in.members, definitions) {
-		u, err := apply.Unstructured(crd.source, crd.GVK)
-		crd.fail(err)
-		if err == nil {
-			for _, mapping := range kinds.Defined(u.Object) {
-				mappings[mapping.GroupVersionKind], in.definers[mapping.GroupVersionKind] = mapping, crd
-			}
+		u, err := apply.Unstructured(crd.source, crd.place.GroupVersionKind)
+		if err != nil {
+			crd.fail(err)
+			return failures(in.members)
+		}
+		for _, mapping := range kinds.Defined(u.Object) {
+			lookups[mapping.GroupVersionKind] = lookup{mapping: mapping}
+			in.crds[mapping.GroupVersionKind] = crd
 		}
 	}
-	unknown := map[schema.GroupVersionKind]error{}
+	unserved := false
 	for _, m := range in.members {
-		mapping, known := mappings[m.GVK]
-		if !known && unknown[m.GVK] == nil {
-			if mapping, unknown[m.GVK] = in.cluster.resolve(ctx, m.GVK); unknown[m.GVK] == nil {
-				mappings[m.GVK] = mapping
-			}
+		found, known := lookups[m.place.GroupVersionKind]
+		if !known {
+			found.mapping, found.err = in.resolveInTime(ctx, m.place)
+			lookups[m.place.GroupVersionKind] = found
 		}
-		if m.fail(unknown[m.GVK]); m.Err != nil {
+		if found.err != nil {
+			m.fail(found.err)
+			unserved = unserved || meta.IsNoMatchError(found.err)
 			continue
 		}
-		if m.Namespace = cmp.Or(m.Namespace, in.id.Namespace); mapping.Scope.Name() == meta.RESTScopeNameRoot {
-			m.Namespace = ""
-		}
-		m.place.Plural, m.place.Namespace = mapping.Resource.Resource, m.Namespace
+		m.place = resource.PlaceOf(found.mapping, cmp.Or(m.place.Namespace, in.id.Namespace))
+		m.change.Namespace = m.place.Namespace
+		in.located = append(in.located, m)
 	}
-	return failures(in.members)
+	if unserved {
+		return failures(in.members)
+	}
+	return nil
 }
 
-// group sorts the members by place.
-func (in *install) group() {
+func (in *install) resolveInTime(ctx context.Context, at resource.Place) (meta.RESTMapping, error) {
+	ctx, cancel := within(ctx, readTimeout(ctx, at))
+	defer cancel()
+	return in.cluster.resolve(ctx, at.GroupVersionKind)
+}
+
+// checkNames fails the members that are given twice or cannot have their names.
+func (in *install) checkNames() {
 	first := make(map[identity]int, len(in.members))
+	valid := sets.New("", in.id.Namespace)
 	for i, m := range in.members {
-		if earlier, twice := first[m.identity()]; twice {
+		earlier, twice := first[m.identity()]
+		switch {
+		case m.failed():
+		case twice:
 			m.fail(fmt.Errorf("it is given twice, as objects[%d] and objects[%d]", earlier, i))
-		} else {
+		case m.identity() == identity{kinds.ConfigMap, in.id.Namespace, in.id.parentName()}:
+			m.fail(errors.New("that is the name of the bundle's parent"))
+		case !valid.Has(m.place.Namespace):
+			if problems := validation.IsDNS1123Label(m.place.Namespace); len(problems) > 0 {
+				m.fail(fmt.Errorf("invalid namespace: %s", problems[0]))
+			} else {
+				valid.Insert(m.place.Namespace)
+			}
+		}
+		if !twice {
 			first[m.identity()] = i
 		}
-		group := in.groups[m.place]
-		if len(group) > 0 {
-			m.job.Client = group[0].job.Client
-		} else if problems := validation.IsDNS1123Label(m.Namespace); m.Namespace != "" && len(problems) > 0 {
-			m.fail(fmt.Errorf("invalid namespace: %s", problems[0]))
-		} else {
-			m.job.Client = in.cluster.api.Client(m.place, resource.Typed)
-		}
-		in.groups[m.place], in.wanted[scopeOf(m.place)] = append(group, m), m.place
-	}
-	if i, clash := first[identity{schema.GroupKind{Kind: "ConfigMap"}, in.id.Namespace, in.id.parentName()}]; clash {
-		in.members[i].fail(errors.New("that is the name of the bundle's parent"))
 	}
 }
 
-// prepare builds the bodies of the members that have not failed.
-func (in *install) prepare(members []*member) {
+func (in *install) buildBodies() {
 	owner := apply.NewOwner(in.manager)
-	batch.Each(len(members), runtime.GOMAXPROCS(0), func(i int) {
-		m := members[i]
-		if m.Err != nil {
+	batch.Each(len(in.located), runtime.GOMAXPROCS(0), func(i int) {
+		m := in.located[i]
+		if m.failed() {
 			return
 		}
 		body, err := apply.Prepare(m.ref(), owner, m.source, m.job.Options)
-		if m.job.Body = body; err != nil {
+		if err != nil {
 			m.fail(err)
-		} else if body.Aggregates() {
+			return
+		}
+		m.job.Body = body
+		if body.Aggregates() {
 			m.tier = aggregatedRoles
 		}
 	})

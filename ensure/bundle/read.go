@@ -1,124 +1,163 @@
 package bundle
 
 import (
-	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"slices"
-	"sync"
+	"time"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/kubekeep/kubekeep/internal/apply"
 	"github.com/kubekeep/kubekeep/internal/batch"
+	"github.com/kubekeep/kubekeep/internal/kinds"
 	"github.com/kubekeep/kubekeep/internal/resource"
 )
 
-// prepareAndRead first builds the bodies that decide how much to read, and then
-// the others while it reads.
-func (in *install) prepareAndRead(ctx context.Context) error {
-	listings, undecided := in.plan()
-	var first []*member
-	for _, l := range undecided {
-		first = append(first, in.groups[l.place]...)
+// A call reads with a labelled LIST for each place, and then with a GET for each
+// object that it knows by name and that the LIST did not settle. So a LIST that
+// fails, or an object that lacks the label, costs requests but changes no result.
+
+// listing is the objects in one place that carry the member label.
+type listing struct {
+	place resource.Place
+	form  resource.Form
+	// timeout, if set, bounds each request.
+	timeout time.Duration
+
+	// served is where they were found: place, unless its version is not served.
+	served resource.Place
+	// unserved is set if no version is.
+	unserved bool
+	objects  []apply.Object
+	err      error
+}
+
+func (p places) listings(form resource.Form) []*listing {
+	listings := make([]*listing, 0, len(p))
+	for _, at := range p.sorted() {
+		listings = append(listings, &listing{place: at, served: at, form: form})
 	}
-	in.prepare(first)
-	rest := slices.DeleteFunc(slices.Clone(in.members), func(m *member) bool { return m.job.Body != nil })
-	if failures(in.members) != nil {
-		in.prepare(rest) // for their errors too
-		return failures(in.members)
-	}
-	for _, l := range undecided {
-		in.decide(l)
-	}
-	reading, cancel := context.WithCancel(ctx)
-	defer cancel()
-	var preparing sync.WaitGroup
-	preparing.Go(func() {
-		if in.prepare(rest); failures(rest) != nil {
-			cancel()
+	return listings
+}
+
+// survey is what a read found besides the members that it was given.
+type survey struct {
+	listings []*listing
+	// others are the other objects with the member label.
+	others []*member
+}
+
+// unreadable returns the places that could not be listed.
+func (s survey) unreadable() places {
+	failed := places{}
+	for _, l := range s.listings {
+		if l.err != nil {
+			failed[scopeOf(l.place)] = l.place
 		}
-	})
-	parentErr := in.fetchWithParent(reading, listings)
-	preparing.Wait()
-	if err := failures(in.members); err != nil {
-		return err
 	}
-	return batch.Join(append([]error{parentErr}, in.seeAll(ctx, listings)...)...)
+	return failed
 }
 
-// fetchWithParent reads the parent beside the listings, and returns its error.
-func (in *install) fetchWithParent(ctx context.Context, listings []*listing) (err error) {
-	var reading sync.WaitGroup
-	readParent := func() { err = in.parent.read(ctx) }
-	if in.concurrency > 1 {
-		reading.Go(readParent)
-	} else {
-		readParent()
+// failure joins the errors of those places.
+func (s survey) failure() error {
+	var errs []error
+	for _, l := range s.listings {
+		if l.err == nil {
+			continue
+		}
+		where := l.place.Plural
+		if l.place.Namespace != "" {
+			where += " in " + l.place.Namespace
+		}
+		errs = append(errs, fmt.Errorf("read %s: %w", where, l.err))
 	}
-	in.list(ctx, listings)
-	reading.Wait()
-	return err
+	return batch.Join(errs...)
 }
 
-// seeAll gives the members what the listings found, and reads again where
-// metadata settled too few.
-func (in *install) seeAll(ctx context.Context, listings []*listing) (errs []error) {
-	if in.dryRun {
-		in.readOlderVersions(ctx, listings)
-	}
-	var again []*listing
+// read gives each member, whose place must be among the listings, its live object
+// or its readErr.
+func (op *operation) read(ctx context.Context, listings []*listing, members []*member) survey {
+	op.list(ctx, listings)
+	byScope := make(map[scope]*listing, len(listings))
 	for _, l := range listings {
-		if errs = append(errs, in.see(ctx, l)); in.mostlyUnseen(l) {
+		byScope[scopeOf(l.place)] = l
+	}
+	unseen := make(map[identity]*member, len(members))
+	for _, m := range members {
+		m.live = nil
+		m.readErr = nil
+		unseen[m.identity()] = m
+	}
+	found := survey{listings: listings}
+	for _, l := range listings {
+		for _, obj := range l.objects {
+			if m := unseen[identity{l.place.GroupKind(), l.place.Namespace, obj.GetName()}]; m != nil {
+				m.live = obj
+			} else {
+				found.others = append(found.others, op.foundMember(l.served, obj))
+			}
+		}
+	}
+	missing := filter(members, func(m *member) bool { return m.live == nil })
+	op.each(missing, func(m *member) { op.get(ctx, byScope[scopeOf(m.place)], m) })
+	return found
+}
+
+func (op *operation) foundMember(at resource.Place, live apply.Object) *member {
+	m := op.newMember(at, live.GetName())
+	m.live = live
+	if at.GroupKind() == kinds.ClusterRole && apply.WrittenBy(live, "clusterrole-aggregation-controller") {
+		m.tier = aggregatedRoles
+	}
+	return m
+}
+
+// readGiven reads for Ensure. It reads a place as metadata if each member there
+// needed no write when last seen, and then gets those that have changed since.
+func (in *install) readGiven(ctx context.Context, where places) survey {
+	whole := placesOf(filter(in.located, func(m *member) bool {
+		return m.job.Ready != nil || len(m.job.TakeOver) > 0 || !in.cluster.memo.Expects(m.job.Body)
+	}))
+	listings := where.listings(resource.Metadata)
+	byScope := make(map[scope]*listing, len(listings))
+	for _, l := range listings {
+		byScope[scopeOf(l.place)] = l
+		l.timeout = readTimeout(ctx, l.place)
+		if _, needed := whole[scopeOf(l.place)]; needed {
 			l.form = resource.Typed
-			again = append(again, l)
 		}
 	}
-	in.list(ctx, again)
-	for _, l := range again {
-		errs = append(errs, in.see(ctx, l))
-	}
-	return errs
+	found := in.read(ctx, listings, in.located)
+	changed := filter(in.located, func(m *member) bool {
+		return metadataOnly(m.live) && !in.cluster.memo.Has(m.job.Body, m.live)
+	})
+	in.each(changed, func(m *member) { in.get(ctx, byScope[scopeOf(m.place)], m) })
+	return found
 }
 
-// readOlderVersions finds members that are moving to a version which a dry run
-// cannot have served.
-func (in *install) readOlderVersions(ctx context.Context, listings []*listing) {
-	for _, l := range listings {
-		if recorded, ok := in.parent.places[scopeOf(l.place)]; ok && apierrors.IsNotFound(l.err) && in.definers[l.place.GroupVersionKind] != nil {
-			l.objects, l.err = listItems(ctx, in.cluster.api.Client(recorded, resource.Typed), in.selector)
-		}
+// readTimeout bounds the read of a kind that others serve or convert. When they are
+// down the read hangs, and the call must go on to the writes that may mend them.
+func readTimeout(ctx context.Context, at resource.Place) time.Duration {
+	if kinds.BuiltIn(at.GroupVersionKind) {
+		return 0
 	}
+	timeout := 10 * time.Second
+	if deadline, ok := ctx.Deadline(); ok {
+		timeout = min(timeout, time.Until(deadline)/3)
+	}
+	return timeout
 }
 
-// see gives a listing's objects to their members. A member left unseen is read
-// by GET when its turn comes.
-func (in *install) see(ctx context.Context, l *listing) error {
-	group := in.groups[l.place]
-	switch {
-	case apierrors.IsForbidden(l.err):
-		return nil
-	case apierrors.IsNotFound(l.err) && in.definers[l.place.GroupVersionKind] == nil:
-		_, err := in.cluster.api.Resolve(ctx, l.place.GroupVersionKind, true) // it also forgets the stale mapping
-		return fmt.Errorf("%s: its kind is not served: %w", group[0].ref(), cmp.Or(err, l.err))
-	case l.err != nil && !apierrors.IsNotFound(l.err):
-		return l.failure()
-	case l.err == nil:
-		in.listed[scopeOf(l.place)] = l
+// within is context.WithTimeout, for which zero means no limit.
+func within(ctx context.Context, timeout time.Duration) (context.Context, context.CancelFunc) {
+	if timeout <= 0 {
+		return ctx, func() {}
 	}
-	byName := make(map[string]apply.Object, len(l.objects))
-	for _, obj := range l.objects {
-		byName[obj.GetName()] = obj
-	}
-	for _, m := range group {
-		m.live, m.seen = byName[m.Name], true
-		if metadataOnly(m.live) && !in.cluster.memo.Has(m.job.Body, m.live) {
-			m.fail(m.job.Vet(m.live))
-			m.live, m.seen = nil, false
-		}
-	}
-	return nil
+	return context.WithTimeout(ctx, timeout)
 }
 
 func metadataOnly(obj apply.Object) bool {
@@ -126,14 +165,100 @@ func metadataOnly(obj apply.Object) bool {
 	return partial
 }
 
-// mostlyUnseen reports whether so many members changed behind a metadata
-// listing that a full one is cheaper than their GETs.
-func (in *install) mostlyUnseen(l *listing) bool {
-	unseen := 0
-	for _, m := range in.groups[l.place] {
-		if !m.seen {
-			unseen++
+// get reads one whole member of l's place.
+func (op *operation) get(ctx context.Context, l *listing, m *member) {
+	switch {
+	case l.unserved:
+	case errors.Is(l.err, context.DeadlineExceeded):
+		m.readErr = l.err
+	default:
+		ctx, cancel := within(ctx, l.timeout)
+		defer cancel()
+		m.live, m.readErr = apply.Find(ctx, op.cluster.api.Client(l.served, min(l.form, resource.Typed)), m.name())
+	}
+}
+
+// list fills in the listings. A kind in many namespaces gets one cluster-wide LIST,
+// if that works.
+func (op *operation) list(ctx context.Context, listings []*listing) {
+	const manyNamespaces = 8
+	byKind := map[resource.Place][]*listing{}
+	for _, l := range listings {
+		everywhere := l.place
+		everywhere.Namespace = ""
+		byKind[everywhere] = append(byKind[everywhere], l)
+	}
+	var narrow, wide []*listing
+	for everywhere, parts := range byKind {
+		if len(parts) < manyNamespaces {
+			narrow = append(narrow, parts...)
+			continue
+		}
+		all := &listing{place: everywhere, served: everywhere, form: resource.Metadata, timeout: parts[0].timeout}
+		for _, part := range parts {
+			all.form = min(all.form, part.form)
+		}
+		wide = append(wide, all)
+	}
+	op.listEach(ctx, slices.Concat(wide, narrow))
+	var forbidden []*listing
+	for _, all := range wide {
+		if apierrors.IsForbidden(all.err) {
+			forbidden = append(forbidden, byKind[all.place]...)
+		} else {
+			all.divide(byKind[all.place])
 		}
 	}
-	return l.err == nil && unseen > 1+len(in.groups[l.place])/10
+	op.listEach(ctx, forbidden)
+}
+
+// divide hands the result of a cluster-wide listing to those of its namespaces.
+func (l *listing) divide(parts []*listing) {
+	byNamespace := map[string][]apply.Object{}
+	for _, obj := range l.objects {
+		byNamespace[obj.GetNamespace()] = append(byNamespace[obj.GetNamespace()], obj)
+	}
+	for _, part := range parts {
+		part.served = l.served
+		part.served.Namespace = part.place.Namespace
+		part.unserved = l.unserved
+		part.objects = byNamespace[part.place.Namespace]
+		part.err = l.err
+	}
+}
+
+func (op *operation) listEach(ctx context.Context, listings []*listing) {
+	batch.Each(len(listings), op.options.concurrency, func(i int) { op.listOne(ctx, listings[i]) })
+}
+
+// listOne follows a kind to another version if the place's own is not served.
+func (op *operation) listOne(ctx context.Context, l *listing) {
+	ctx, cancel := within(ctx, l.timeout)
+	defer cancel()
+	l.objects, l.err = listItems(ctx, op.cluster.api.Client(l.place, l.form), op.selector)
+	if !apierrors.IsNotFound(l.err) {
+		return
+	}
+	mapping, err := op.cluster.api.Resolve(ctx, l.place.GroupKind().WithVersion(""), true)
+	if err == nil && mapping.GroupVersionKind != l.place.GroupVersionKind {
+		l.served = resource.PlaceOf(mapping, l.place.Namespace)
+		l.objects, err = listItems(ctx, op.cluster.api.Client(l.served, l.form), op.selector)
+		if !apierrors.IsNotFound(err) {
+			l.err = err
+			return
+		}
+	}
+	l.err = err
+	if err == nil || apierrors.IsNotFound(err) || meta.IsNoMatchError(err) {
+		l.err = nil
+		l.unserved = true
+	}
+}
+
+func listItems(ctx context.Context, client resource.Client, selector string) ([]apply.Object, error) {
+	list, err := client.List(ctx, selector)
+	if err != nil {
+		return nil, err
+	}
+	return apply.Items(list)
 }

@@ -1,7 +1,6 @@
 package bundle
 
 import (
-	"encoding/json"
 	"fmt"
 	"slices"
 	"strings"
@@ -9,16 +8,14 @@ import (
 	"k8s.io/apimachinery/pkg/runtime/schema"
 
 	"github.com/kubekeep/kubekeep/ensure"
-	"github.com/kubekeep/kubekeep/internal/apply"
 	"github.com/kubekeep/kubekeep/internal/kinds"
-	"github.com/kubekeep/kubekeep/internal/tree"
 )
 
 // The actions that a bundle has besides those of package ensure.
 const (
 	// Deleted is a member that was pruned or deleted.
 	Deleted ensure.Action = "deleted"
-	// Kept is a member that a prune or a delete spared; see [Change.Reason].
+	// Kept is a member that a prune, a delete, a rollback or a recreate spared; see [Change.Reason].
 	Kept ensure.Action = "kept"
 	// Failed is an object that could not be checked, written or deleted.
 	Failed ensure.Action = "failed"
@@ -66,7 +63,8 @@ func (c Change) String() string {
 }
 
 func (c Change) notable() bool {
-	return c.Err != nil || c.Action != ensure.Unchanged && c.Action != ensure.Exists && c.Action != Skipped
+	untouched := c.Action == ensure.Unchanged || c.Action == ensure.Exists || c.Action == Skipped
+	return c.Err != nil || !untouched
 }
 
 // Report is what a call did, also when it failed.
@@ -85,11 +83,21 @@ func (r Report) Count(actions ...ensure.Action) (n int) {
 	return n
 }
 
-// Summary gives "N created, N updated, N unchanged, N deleted". A recreate counts
-// as an update.
+// Summary gives "N created, N updated, N unchanged, N deleted", and then
+// ", N failed" if any object has an error. A recreate counts as an update.
 func (r Report) Summary() string {
-	return fmt.Sprintf("%d created, %d updated, %d unchanged, %d deleted", r.Count(ensure.Created),
+	summary := fmt.Sprintf("%d created, %d updated, %d unchanged, %d deleted", r.Count(ensure.Created),
 		r.Count(ensure.Updated, ensure.Recreated), r.Count(ensure.Unchanged, ensure.Exists), r.Count(Deleted))
+	failed := 0
+	for _, change := range r.Changes {
+		if change.Err != nil {
+			failed++
+		}
+	}
+	if failed > 0 {
+		summary += fmt.Sprintf(", %d failed", failed)
+	}
+	return summary
 }
 
 // String gives a line for each notable change, with its diff, then the summary.
@@ -101,41 +109,4 @@ func (r Report) String() string {
 		}
 	}
 	return b.String() + r.Summary()
-}
-
-func renderDiff(ref apply.Ref, changes []tree.Change) string {
-	var b strings.Builder
-	for _, change := range changes {
-		masked := ref.GVK.GroupKind() == kinds.Secret && change.Path[0].Key == "data"
-		before, after := lines(change.Old, masked), lines(change.New, masked)
-		// Of a long text, show only the lines from its first change to its last.
-		for !masked && len(before) > 0 && len(after) > 0 && before[0] == after[0] {
-			before, after = before[1:], after[1:]
-		}
-		for !masked && len(before) > 0 && len(after) > 0 && before[len(before)-1] == after[len(after)-1] {
-			before, after = before[:len(before)-1], after[:len(after)-1]
-		}
-		fmt.Fprintf(&b, "  %s\n", change.Path)
-		for _, line := range before {
-			fmt.Fprintf(&b, "    - %s\n", line)
-		}
-		for _, line := range after {
-			fmt.Fprintf(&b, "    + %s\n", line)
-		}
-	}
-	return b.String()
-}
-
-func lines(value any, masked bool) []string {
-	text, isText := value.(string)
-	switch {
-	case value == nil:
-		return nil
-	case masked:
-		return []string{apply.Masked}
-	case isText && strings.Contains(text, "\n"):
-		return strings.Split(text, "\n")
-	}
-	encoded, _ := json.MarshalIndent(value, "", "  ") // it came from JSON
-	return strings.Split(string(encoded), "\n")
 }

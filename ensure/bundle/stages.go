@@ -1,8 +1,6 @@
 package bundle
 
 import (
-	"slices"
-
 	"k8s.io/apimachinery/pkg/runtime/schema"
 
 	"github.com/kubekeep/kubekeep/internal/kinds"
@@ -35,7 +33,7 @@ func tierOf(gvk schema.GroupVersionKind) tier {
 		return definitions
 	case gk == kinds.APIService:
 		return apiServices
-	case gk.Group == "admissionregistration.k8s.io":
+	case gk.Group == kinds.AdmissionGroup:
 		return webhooks
 	case !kinds.BuiltIn(gvk):
 		return customResources
@@ -61,11 +59,10 @@ func deleteOrder() []tier {
 	return []tier{webhooks, customResources, definitions, apiServices, workloads, configuration, aggregatedRoles, foundations, namespaces}
 }
 
+// inTiers returns the members of these tiers, one tier after another.
 func inTiers(members []*member, tiers ...tier) (found []*member) {
-	for _, m := range members {
-		if slices.Contains(tiers, m.tier) {
-			found = append(found, m)
-		}
+	for _, t := range tiers {
+		found = append(found, filter(members, func(m *member) bool { return m.tier == t })...)
 	}
 	return found
 }

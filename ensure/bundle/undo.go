@@ -7,115 +7,210 @@ import (
 	"slices"
 	"time"
 
-	apierrors "k8s.io/apimachinery/pkg/api/errors"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-
 	"github.com/kubekeep/kubekeep/ensure"
 	"github.com/kubekeep/kubekeep/internal/apply"
+	"github.com/kubekeep/kubekeep/internal/await"
 	"github.com/kubekeep/kubekeep/internal/batch"
 	"github.com/kubekeep/kubekeep/internal/resource"
 )
 
-// detached returns a context for undoing the writes to n objects, which works
-// after ctx has ended. It allows for a client limited to five requests a second.
-func detached(ctx context.Context, n int) (context.Context, context.CancelFunc) {
-	return context.WithTimeout(context.WithoutCancel(ctx), 30*time.Second+time.Duration(n)*time.Second)
+// undoing reverses the writes of one call of Ensure, for a rollback or a cleanup.
+type undoing struct {
+	*operation
+	// created and updated are stand-ins for the members, as the gate reads them anew.
+	created, updated []*member
+	// unsure holds the places where a write that got no answer may have left a member.
+	unsure places
+	// recorded holds the places that had members before the call, and wasDeleted
+	// says that there was no such bundle.
+	recorded   places
+	wasDeleted bool
 }
 
-// rollBack undoes the writes of a failed call, in reverse.
-func (in *install) rollBack(ctx context.Context) error {
-	written := slices.DeleteFunc(slices.Clone(in.members), func(m *member) bool {
-		return m.job.DryRun || !m.outcome.Unconfirmed && m.Action != ensure.Created && m.outcome.Before == nil
-	})
-	err := in.undo(ctx, written, in.recorded, func(m *member, err error) {
-		if m.Undone = err == nil; err != nil {
-			m.Err = errors.Join(m.Err, fmt.Errorf("not undone: %w", err))
+func (in *install) newUndoing(op *operation) *undoing {
+	u := &undoing{
+		operation:  op,
+		unsure:     placesOf(filter(in.located, func(m *member) bool { return m.outcome.Unconfirmed })),
+		recorded:   in.lost.with(in.before.places),
+		wasDeleted: in.before.deleted || (!in.before.exists() && len(in.lost) == 0),
+	}
+	for _, m := range in.located {
+		if m.outcome.Action == ensure.Created && !m.job.DryRun && !m.change.Undone && m.change.Action != Kept {
+			created := m.standIn()
+			created.uid = m.outcome.Object.GetUID()
+			u.created = append(u.created, created)
 		}
+	}
+	return u
+}
+
+// standIn returns a member for the same object, which holds on to nothing that is large.
+func (m *member) standIn() *member {
+	return &member{
+		change:        Change{GVK: m.change.GVK, Namespace: m.change.Namespace, Name: m.name()},
+		place:         m.place,
+		tier:          m.tier,
+		allowDataLoss: m.allowDataLoss,
+		announced:     true,
+	}
+}
+
+// needsUndoing is false for a call that never held the claim. Its own Namespace,
+// which it may have created, may be in use by the call that did.
+func (in *install) needsUndoing() bool {
+	wrote := func(m *member) bool { return !m.job.DryRun && (m.written() || m.outcome.Unconfirmed) }
+	return in.claim.held() || (in.claim.token != "" && slices.ContainsFunc(in.located, wrote))
+}
+
+// rollBack undoes the writes of a failed call, and puts the result in its report.
+func (in *install) rollBack(ctx context.Context) error {
+	u := in.newUndoing(in.operation)
+	for _, m := range in.located {
+		if m.outcome.Action == ensure.Updated && !m.job.DryRun {
+			updated := m.standIn()
+			updated.job = m.job
+			updated.outcome = m.outcome
+			u.updated = append(u.updated, updated)
+		}
+	}
+	errs := []error{u.run(ctx)}
+	results := map[identity]*member{}
+	for _, m := range slices.Concat(u.created, u.updated) {
+		results[m.identity()] = m
+	}
+	for _, m := range in.located {
+		result := results[m.identity()]
+		var left error
+		switch {
+		case m.job.DryRun:
+			continue
+		case result != nil && result.undecided():
+			continue
+		case result != nil && result.change.Action == Kept:
+			m.change.Action = Kept
+			m.change.Reason = result.change.Reason
+		case result != nil:
+			m.change.Undone = !result.failed()
+			left = result.change.Err
+		case m.outcome.Action == ensure.Recreated:
+			left = errors.New("the object that it replaced is gone")
+			errs = append(errs, fmt.Errorf("%s: %w", m.ref(), left))
+		case m.outcome.Unconfirmed:
+			left = errors.New("a write got no answer, and may have been stored")
+			errs = append(errs, fmt.Errorf("%s: %w", m.ref(), left))
+		default:
+			continue
+		}
+		if left != nil {
+			m.change.Err = errors.Join(m.change.Err, fmt.Errorf("not undone: %w", left))
+		}
+		m.announced = false
 		in.announce(m)
-	})
-	if err != nil {
+	}
+	if err := batch.Join(errs...); err != nil {
 		return fmt.Errorf("roll back: %w", err)
 	}
 	return nil
 }
 
-// cleanup returns the function that deletes what this call created. It holds on
-// to their names and UIDs only.
+// cleanup returns the function that deletes what this call created.
 func (in *install) cleanup(ctx context.Context) ensure.Cleanup {
-	var created []*member
-	for _, m := range in.members {
-		if m.Action == ensure.Created && !m.Undone && !m.job.DryRun {
-			slim := newMember(m.place, m.Name)
-			slim.Action, slim.outcome.Object = m.Action, &metav1.PartialObjectMetadata{ObjectMeta: metav1.ObjectMeta{UID: m.outcome.Object.GetUID()}}
-			slim.tier, created = m.tier, append(created, slim)
-		}
-	}
-	if len(created) == 0 && (in.recorded != nil || in.parent.stored == nil) {
+	if in.claim.token == "" {
 		return apply.NoCleanup
 	}
-	op, recorded := in.operation, in.recorded
-	return apply.UntilSuccess(func() error { return wrap("clean up", op.id, op.undo(ctx, created, recorded, func(*member, error) {})) })
+	template := in.newUndoing(in.operation)
+	madeParent := template.wasDeleted && in.record.exists() && !in.record.deleted
+	if len(template.created) == 0 && !madeParent {
+		return apply.NoCleanup
+	}
+	shared := in.shared
+	return apply.UntilSuccess(func() error {
+		u := *template
+		u.created = nil
+		for _, m := range template.created {
+			created := m.standIn()
+			created.uid = m.uid
+			u.created = append(u.created, created)
+		}
+		err := ErrSuperseded
+		if !shared {
+			err = u.run(ctx)
+		}
+		if errors.Is(err, ErrSuperseded) && u.deletedSince(ctx) {
+			return nil
+		}
+		return wrap("clean up", u.id, err)
+	})
 }
 
-// undo reverses each member's write and goes on past failures. Then it takes the
-// parent back towards what it had recorded.
-func (op *operation) undo(ctx context.Context, written []*member, recorded places, settle func(*member, error)) error {
-	ctx, cancel := detached(ctx, len(written))
+// detach returns a context that works after ctx has ended. It allows for a client
+// limited to five requests a second.
+func (u *undoing) detach(ctx context.Context) (context.Context, context.CancelFunc) {
+	objects := len(u.created) + len(u.updated)
+	return context.WithTimeout(context.WithoutCancel(ctx), 30*time.Second+time.Duration(objects)*time.Second)
+}
+
+// deletedSince reports whether a Delete has left the cleanup nothing to do.
+func (u *undoing) deletedSince(ctx context.Context) bool {
+	ctx, cancel := u.detach(ctx)
 	defer cancel()
-	var errs []error
+	r, err := u.parent.read(ctx)
+	if err != nil || (r.exists() && !r.deleted) {
+		return false
+	}
+	return !u.readMembers(ctx).hasWork() && failures(u.created) == nil
+}
+
+func (u *undoing) readMembers(ctx context.Context) *gate {
+	members := slices.Concat(u.created, u.updated)
+	found := u.read(ctx, u.record.places.with(placesOf(members)).listings(resource.Metadata), members)
+	g := u.newGate(nil, u.updated, found)
+	g.doomed = u.created
+	g.staying = append(g.staying, g.withoutChildren(found.others)...)
+	g.sift(ctx)
+	return g
+}
+
+// run goes through the members in the order of a Delete, and on past failures.
+func (u *undoing) run(ctx context.Context) error {
+	ctx, cancel := u.detach(ctx)
+	defer cancel()
+	if err := u.reclaim(ctx); err != nil {
+		return err
+	}
+	g := u.readMembers(ctx)
 	for _, t := range deleteOrder() {
-		stage := inTiers(written, t)
-		results := make([]error, len(stage))
-		batch.Each(len(stage), op.concurrency, func(i int) { results[i] = op.undoOne(ctx, stage[i]) })
+		u.each(inTiers(u.updated, t), func(m *member) { u.restore(ctx, m) })
+		stage := inTiers(u.created, t)
+		_ = g.removeStage(ctx, stage) // each member has its error
 		if t == customResources {
-			op.letOperatorsFinish(ctx, stage, results)
-		}
-		for i, m := range stage {
-			if settle(m, results[i]); results[i] != nil {
-				errs = append(errs, fmt.Errorf("%s: %w", m.ref(), results[i]))
-			}
+			letOperatorsFinish(ctx, g, stage)
 		}
 	}
-	err := op.parent.read(ctx)
+	err := batch.Join(failures(slices.Concat(u.created, u.updated)), await.Reason(ctx))
+	// What could not be listed was read by name, and the call added nothing else there.
+	g.found = survey{}
+	remaining := g.remaining().with(u.unsure).with(u.recorded)
+	return batch.Join(err, u.release(ctx, func(r *record) {
+		r.places = remaining
+		r.deleted = u.wasDeleted && err == nil && len(u.unsure) == 0
+	}))
+}
+
+func (u *undoing) restore(ctx context.Context, m *member) {
+	m.job.Client = u.client(m.place, resource.Unstructured)
+	err := m.job.Restore(ctx, m.outcome)
+	m.change.Action = ensure.Updated
+	m.fail(err)
 	if err == nil {
-		err = op.shrink(ctx, recorded)
+		m.live = m.outcome.Before
 	}
-	if !apierrors.IsForbidden(err) { // without the right to list, or in a Namespace that is going, the record stays
-		errs = append(errs, err)
-	}
-	return batch.Join(errs...)
 }
 
 // letOperatorsFinish waits for the custom resources just deleted. It gives up
 // early, as the operator may be the very thing that failed to start.
-func (op *operation) letOperatorsFinish(ctx context.Context, stage []*member, results []error) {
+func letOperatorsFinish(ctx context.Context, g *gate, stage []*member) {
 	ctx, cancel := context.WithTimeout(ctx, 15*time.Second)
 	defer cancel()
-	going := make([]*member, len(stage))
-	for i, m := range stage {
-		if going[i] = newMember(m.place, m.Name); m.Action == ensure.Created && results[i] == nil {
-			going[i].Action, going[i].live = Deleted, m.outcome.Object
-		}
-	}
-	if op.awaitGone(ctx, going) != nil {
-		for i, m := range going {
-			results[i] = errors.Join(results[i], m.Err)
-		}
-	}
-}
-
-func (op *operation) undoOne(ctx context.Context, m *member) error {
-	client := op.cluster.api.Client(m.place, resource.Unstructured)
-	switch m.Action {
-	case ensure.Created:
-		_, err := apply.Delete(ctx, client, m.Name, apply.Deletion{UID: m.outcome.Object.GetUID()})
-		return err
-	case ensure.Updated:
-		job := m.job
-		job.Client = client
-		return job.Restore(ctx, m.outcome)
-	case ensure.Recreated:
-		return errors.New("the object that it replaced is gone")
-	}
-	return errors.New("a write got no answer, and may have been stored")
+	_ = g.awaitGone(ctx, stage) // each member has its error
 }

@@ -21,87 +21,102 @@ const maxWatches = 64
 
 var errOtherFailed = errors.New("another object failed")
 
-// awaitAll waits for members with one watch for each place. pendingOf returns
-// what a member waits for, or no Check if it waits for nothing. The first
-// failure ends every wait.
-func (op *operation) awaitAll(ctx context.Context, members []*member, form resource.Form, pendingOf func(*member) await.Pending) error {
-	waiting, checks := map[resource.Place][]*member{}, map[resource.Place]map[string]await.Pending{}
-	count := 0
-	for _, m := range members {
-		if pending := pendingOf(m); pending.Check != nil {
-			count++
-			if checks[m.place] == nil {
-				checks[m.place] = map[string]await.Pending{}
-			}
-			waiting[m.place], checks[m.place][m.Name] = append(waiting[m.place], m), pending
-		}
-	}
-	if err := failures(members); err != nil {
-		return err
+// awaited holds what each of some members is waiting for.
+type awaited map[*member]await.Pending
+
+// awaitAll waits with one watch for each place, and gives each member its error.
+// The first failure ends every wait.
+func (op *operation) awaitAll(ctx context.Context, waits awaited, form resource.Form) {
+	op.waits++
+	byPlace := map[resource.Place][]*member{}
+	for m := range waits {
+		byPlace[m.place] = append(byPlace[m.place], m)
 	}
 	ctx, cancel := context.WithCancelCause(ctx)
 	defer cancel(nil)
-	where := slices.Collect(maps.Keys(waiting))
+	where := slices.Collect(maps.Keys(byPlace))
 	batch.Each(len(where), maxWatches, func(i int) {
+		members := byPlace[where[i]]
+		checks := make(map[string]await.Pending, len(members))
+		for _, m := range members {
+			checks[m.name()] = waits[m]
+		}
 		client := op.cluster.api.Client(where[i], form)
-		source := apply.Listed(client, metav1.ListOptions{LabelSelector: op.selector}, op.concurrency, func(ctx context.Context) (runtime.Object, error) {
-			if op.getsBeatList(where[i], count) {
-				return &metav1.List{}, nil
-			}
-			return client.List(ctx, op.selector)
-		})
-		failed := await.All(ctx, source, checks[where[i]])
-		for _, m := range waiting[where[i]] {
-			if err := failed[m.Name]; err != nil && !errors.Is(err, errOtherFailed) {
-				m.Err = fmt.Errorf("wait: %w", err)
+		list := func(ctx context.Context) (runtime.Object, error) { return client.List(ctx, op.selector) }
+		source := apply.Listed(client, metav1.ListOptions{LabelSelector: op.selector}, op.options.concurrency, list)
+		failed := await.All(ctx, source, checks)
+		for _, m := range members {
+			if err := failed[m.name()]; err != nil && !errors.Is(err, errOtherFailed) {
+				m.change.Err = fmt.Errorf("wait: %w", err)
 				cancel(errOtherFailed)
 			}
 		}
 	})
+}
+
+// addIfNotReady notes what the member waits for under job's check, if it has one.
+func (w awaited) addIfNotReady(m *member, job *apply.Job) {
+	if job.Ready == nil || job.DryRun {
+		return
+	}
+	// On a copy: a rollback needs the object as it was written.
+	check := job.ReadyCheck(new(m.outcome))
+	state, err := check(m.live)
+	if err != nil {
+		m.change.Err = fmt.Errorf("wait: %w", err)
+	} else if state != "" {
+		w[m] = await.Pending{State: state, Check: check}
+	}
+}
+
+// awaitReady first releases the claim: a fix must not queue behind a broken release.
+func (in *install) awaitReady(ctx context.Context, members []*member) error {
+	waits := awaited{}
+	for _, m := range members {
+		waits.addIfNotReady(m, &m.job)
+	}
+	if err := failures(members); err != nil || len(waits) == 0 {
+		return err
+	}
+	if err := in.release(ctx, nil); err != nil {
+		return err
+	}
+	in.awaitAll(ctx, waits, resource.Typed)
 	return failures(members)
 }
 
-// awaitReady waits until the job that jobOf gives for a member, if any, is ready.
-func (in *install) awaitReady(ctx context.Context, members []*member, jobOf func(*member) *apply.Job) error {
-	if in.dryRun {
+func (in *install) awaitEstablished(ctx context.Context) error {
+	// One seen only as metadata has a verdict, which a CRD gets only once established.
+	crds := filter(inTiers(in.located, definitions), func(m *member) bool {
+		return !m.undecided() && !m.failed() && !metadataOnly(m.live)
+	})
+	waits := awaited{}
+	for _, m := range crds {
+		waits.addIfNotReady(m, &apply.Job{Body: m.job.Body, Options: &apply.Options{DryRun: m.job.DryRun, Ready: apply.Readiness}})
+	}
+	if failures(crds) == nil && len(waits) > 0 {
+		in.awaitAll(ctx, waits, resource.Typed)
+	}
+	return failures(crds)
+}
+
+// awaitGone waits for those of the members that were deleted.
+func (g *gate) awaitGone(ctx context.Context, members []*member) error {
+	members = filter(members, func(m *member) bool { return m.deleted() && m.live != nil })
+	if len(members) == 0 || g.op.options.dryRun {
 		return nil
 	}
-	return in.awaitAll(ctx, members, resource.Typed, func(m *member) await.Pending {
-		job := jobOf(m)
-		if job.Ready == nil || job.DryRun {
-			return await.Pending{}
-		}
-		// On a copy: a rollback needs the object as it was written.
-		check := job.ReadyCheck(new(m.outcome))
-		state, err := check(m.outcome.Object)
-		if err != nil {
-			m.Err = fmt.Errorf("wait: %w", err)
-		}
-		if state == "" {
-			return await.Pending{}
-		}
-		return await.Pending{State: state, Check: check}
-	})
-}
-
-func (in *install) awaitEstablished(ctx context.Context, crds []*member) error {
-	return in.awaitReady(ctx, crds, func(m *member) *apply.Job {
-		job := &apply.Job{Body: m.job.Body, Options: &apply.Options{DryRun: m.job.DryRun}}
-		// One seen only as metadata has a verdict, which a CRD gets only once established.
-		if !metadataOnly(m.outcome.Object) {
-			job.Ready = apply.Readiness
-		}
-		return job
-	})
-}
-
-func (op *operation) awaitGone(ctx context.Context, members []*member) error {
-	return op.awaitAll(ctx, members, resource.Metadata, func(m *member) await.Pending {
-		if m.Action != Deleted {
-			return await.Pending{}
-		}
-		check := apply.Gone(m.live.GetUID())
+	waits := awaited{}
+	for _, m := range members {
+		check := apply.Gone(m.uid)
 		state, _ := check(m.live)
-		return await.Pending{State: state, Check: check}
-	})
+		waits[m] = await.Pending{State: state, Check: check}
+	}
+	if g.pruning {
+		if err := g.op.release(ctx, nil); err != nil {
+			return err
+		}
+	}
+	g.op.awaitAll(ctx, waits, resource.Metadata)
+	return failures(members)
 }

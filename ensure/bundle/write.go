@@ -2,111 +2,198 @@ package bundle
 
 import (
 	"context"
+	"errors"
 	"slices"
 	"sync/atomic"
 	"time"
 
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/util/wait"
+	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apimachinery/pkg/util/sets"
 
 	"github.com/kubekeep/kubekeep/ensure"
 	"github.com/kubekeep/kubekeep/internal/apply"
 	"github.com/kubekeep/kubekeep/internal/await"
+	"github.com/kubekeep/kubekeep/internal/batch"
+	"github.com/kubekeep/kubekeep/internal/kinds"
 )
 
-// write records the places in the parent, and then goes through the stages.
+// write goes through the stages and waits for readiness.
 func (in *install) write(ctx context.Context) error {
-	// The parent cannot exist before its own Namespace.
-	home := slices.DeleteFunc(inTiers(in.members, namespaces), func(m *member) bool { return m.Name != in.id.Namespace || in.parent.stored != nil })
-	if err := in.writeStage(ctx, home); err != nil {
-		return err
+	err := in.writeStages(ctx, in.located)
+	if err == nil {
+		err = in.retryRefused(ctx)
 	}
-	var err error
-	if !in.dryRun {
-		err = in.parent.grow(ctx, in.wanted, nil)
-	} else if len(home) == 0 || home[0].Action != ensure.Created {
-		err = in.parent.grow(ctx, in.wanted, []string{metav1.DryRunAll})
+	for _, m := range filter(in.members, (*member).failed) {
+		in.announce(m)
 	}
-	if err != nil {
-		return err
+	if err == nil && failures(in.members) == nil {
+		return in.awaitReady(ctx, in.members)
 	}
+	if errors.Is(err, errStageFailed) {
+		err = nil
+	}
+	return batch.Join(failures(in.members), err)
+}
+
+// errStageFailed stands for the errors of a stage's members.
+var errStageFailed = errors.New("a member has failed")
+
+func (in *install) writeStages(ctx context.Context, members []*member) error {
 	for _, tiers := range writeOrder() {
-		stage := slices.DeleteFunc(inTiers(in.members, tiers...), func(m *member) bool { return m.Action != Skipped })
-		if in.dryRun {
+		stage := filter(inTiers(members, tiers...), (*member).undecided)
+		if in.options.dryRun {
 			in.markOffline(stage)
 		}
 		if slices.Contains(tiers, customResources) { // the stages since the CRDs' have given them time
-			if err := in.awaitEstablished(ctx, inTiers(in.members, definitions)); err != nil {
-				return err
+			if err := in.awaitEstablished(ctx); err != nil {
+				return errStageFailed
 			}
 		}
 		if err := in.writeStage(ctx, stage); err != nil {
 			return err
 		}
 	}
-	if in.dryRun || !slices.ContainsFunc(in.members, func(m *member) bool { return m.Action == ensure.Created }) {
-		return nil
-	}
-	// Another process may have dropped a place while it was still empty.
-	if err := in.parent.read(ctx); err != nil {
-		return err
-	}
-	return in.parent.grow(ctx, in.wanted, nil)
+	return nil
 }
 
 // markOffline finds what the server cannot judge in a dry run, as it depends on
 // a Namespace, a CRD, or a Pod's account or class that was not really written.
 func (in *install) markOffline(stage []*member) {
-	absent := map[string]bool{}
-	for _, m := range inTiers(in.members, namespaces) {
-		absent[m.Name] = m.Action == ensure.Created
+	created := func(m *member) bool { return m.change.Action == ensure.Created }
+	newNamespaces := sets.New[string]()
+	for _, m := range filter(inTiers(in.located, namespaces), created) {
+		newNamespaces.Insert(m.name())
 	}
-	newFoundations := slices.ContainsFunc(inTiers(in.members, foundations), func(m *member) bool { return m.Action == ensure.Created })
+	newFoundations := slices.ContainsFunc(inTiers(in.located, foundations), created)
 	for _, m := range stage {
-		crd := in.definers[m.GVK]
-		m.job.Offline = absent[m.Namespace] || m.GVK.Kind == "Pod" && newFoundations || crd != nil && (crd.Action == ensure.Created || len(crd.Changed) > 0)
+		crd := in.crds[m.place.GroupVersionKind]
+		newSchema := crd != nil && (created(crd) || len(crd.change.Changed) > 0)
+		podNeedsThem := newFoundations && m.place.GroupKind() == kinds.Pod
+		m.job.Offline = newNamespaces.Has(m.place.Namespace) || newSchema || podNeedsThem
 	}
 }
 
 func (in *install) writeStage(ctx context.Context, stage []*member) error {
-	requests := ctx
-	if in.rollback { // a write that is cut off may still be stored, and could not be undone
-		var cancel context.CancelFunc
-		requests, cancel = outlasting(ctx, 10*time.Second)
-		defer cancel()
-	}
-	var failed, stopped atomic.Bool
+	var failed, interrupted, superseded atomic.Bool
 	in.each(stage, func(m *member) {
-		if ctx.Err() != nil || in.rollback && failed.Load() {
-			stopped.Store(true)
+		if superseded.Load() || (in.options.rollback && failed.Load()) {
 			return
 		}
-		if in.writeOne(requests, m); m.Err != nil {
+		if ctx.Err() != nil {
+			interrupted.Store(true)
+			return
+		}
+		in.writeOne(ctx, m, nil)
+		if errors.Is(m.change.Err, ErrSuperseded) {
+			superseded.Store(true)
+		}
+		if in.mayRetry(ctx, m.change.Err) {
+			return
+		}
+		if m.failed() && !in.failsAlone(m) {
 			failed.Store(true)
 		}
 		in.announce(m)
 	})
-	if stopped.Load() && !failed.Load() {
+	switch {
+	case failed.Load():
+		return errStageFailed
+	case interrupted.Load():
 		return await.Reason(ctx)
 	}
-	return failures(stage)
+	return nil
 }
 
-func (in *install) writeOne(ctx context.Context, m *member) {
-	if metadataOnly(m.live) { // the memo settled it; the engine must never take it for the whole object
-		m.Action, m.outcome = ensure.Unchanged, apply.Outcome{Action: ensure.Unchanged, Object: m.live}
-		return
+// failsAlone reports whether a member's failure lets the later stages go on: it
+// cannot be read, or it or what holds it is being deleted.
+func (in *install) failsAlone(m *member) bool {
+	err := m.change.Err
+	crd := in.crds[m.place.GroupVersionKind]
+	return m.readErr != nil || errors.Is(err, ensure.ErrTerminating) ||
+		apierrors.HasStatusCause(err, corev1.NamespaceTerminatingCause) || (crd != nil && crd.failed())
+}
+
+// writeOne brings one member in line. For a few seconds it repeats a write whose
+// error lagging accepts. A nil lagging means that this is the member's first turn.
+func (in *install) writeOne(ctx context.Context, m *member, lagging func(error) bool) {
+	crd := in.crds[m.place.GroupVersionKind]
+	if crd != nil && crd.outcome.Action == ensure.Recreated { // its resources went with it
+		m.inSync = ""
+		m.mustRead = true
 	}
-	// Established does not mean that every API server serves the kind yet.
-	if in.definers[m.GVK] != nil && m.job.Retriable == nil && !in.dryRun {
-		m.job.Backoff, m.job.Retriable = wait.Backoff{Steps: 9, Duration: 40 * time.Millisecond, Factor: 2}, apply.IsUnserved
-	}
+	outcome := apply.Outcome{Action: m.inSync, Object: m.live}
 	var err error
-	m.outcome, err = m.job.Run(ctx, apply.Sighting{Known: m.seen, Object: m.live})
-	m.Action, m.Changed = m.outcome.Action, m.outcome.ChangedPaths()
-	if m.fail(err); in.dryRun {
-		m.Diff = renderDiff(m.ref(), m.outcome.Changes)
+	if m.inSync == "" {
+		outcome, err = in.runJob(ctx, m, lagging)
 	}
+	m.noteOutcome(outcome)
+	if err == nil {
+		m.live = outcome.Object
+		m.readErr = nil
+		err = in.mark(ctx, m)
+	}
+	m.fail(err)
+	if _, kept := errors.AsType[keptError](err); kept {
+		m.change.Action = Kept
+	}
+	if in.options.dryRun {
+		m.change.Diff = renderDiff(m.ref(), m.outcome.Changes)
+	}
+}
+
+// noteOutcome keeps what an earlier turn of the same call did, if this one did nothing.
+func (m *member) noteOutcome(outcome apply.Outcome) {
+	outcome.Unconfirmed = outcome.Unconfirmed || m.outcome.Unconfirmed
+	didNothing := outcome.Action != ensure.Created && outcome.Before == nil
+	switch {
+	case m.outcome.Action == ensure.Created && outcome.Action == ensure.Updated:
+		m.outcome.Object = outcome.Object
+	case !m.written() || !didNothing:
+		m.outcome = outcome
+	}
+	m.change.Action = m.outcome.Action
+	m.change.Changed = m.outcome.ChangedPaths()
+	m.change.Err = nil
+}
+
+func (in *install) runJob(ctx context.Context, m *member, lagging func(error) bool) (apply.Outcome, error) {
+	job := m.job
+	job.Options = new(*m.job.Options)
+	job.Gate = func(ctx context.Context, live apply.Object) error { return in.allowRecreate(ctx, m, live) }
+	if retriable := job.Retriable; retriable != nil {
+		// The caller's retries must not hold up the stages that may mend a webhook.
+		job.Retriable = func(err error) bool {
+			later := lagging == nil && in.mayRetry(ctx, err)
+			return !later && !errors.Is(err, ErrSuperseded) && retriable(err)
+		}
+	}
+	requests := ctx
+	if in.options.rollback { // a write that is cut off may still be stored, and could not be undone
+		var cancel context.CancelFunc
+		requests, cancel = outlasting(ctx, 10*time.Second)
+		defer cancel()
+	}
+	outcome, err := job.Run(requests, apply.Sighting{Known: !m.mustRead, Object: m.live})
+	for backoff := catchUp(); err != nil && backoff.Steps > 0 && !job.DryRun; {
+		worthRepeating := in.schemaLags(m, err) || (lagging != nil && lagging(err))
+		if !worthRepeating || await.Sleep(ctx, backoff.Step()) != nil {
+			break
+		}
+		outcome, err = job.Run(requests, apply.Sighting{})
+	}
+	return outcome, err
+}
+
+// schemaLags reports whether err may come from an API server that does not yet
+// serve the member's CRD as the bundle has it. Established does not show that.
+func (in *install) schemaLags(m *member, err error) bool {
+	crd := in.crds[m.place.GroupVersionKind]
+	if crd == nil || crd.failed() {
+		return false
+	}
+	byOldSchema := await.IsSchemaRefusal(err) || apierrors.IsInvalid(err)
+	return apply.IsUnserved(err) || (byOldSchema && crd.outcome.Action == ensure.Updated)
 }
 
 // outlasting returns a context that ends some time after ctx does.
@@ -116,5 +203,8 @@ func outlasting(ctx context.Context, grace time.Duration) (context.Context, cont
 		_ = await.Sleep(later, grace)
 		cancel()
 	})
-	return later, func() { stop(); cancel() }
+	return later, func() {
+		stop()
+		cancel()
+	}
 }

@@ -113,9 +113,6 @@ func (s *Server) apply(r request, data []byte, opts metav1.PatchOptions) (*unstr
 	if live == nil && r.subresource != "" {
 		return s.get(r)
 	}
-	if live == nil && patch.GetUID() != "" {
-		return nil, r.conflict("uid mismatch: the provided object specified uid %s, and no existing object was found", patch.GetUID())
-	}
 	if r.subresource == "" && r.hasStatus() {
 		delete(patch.Object, "status")
 	}
@@ -125,6 +122,9 @@ func (s *Server) apply(r request, data []byte, opts metav1.PatchOptions) (*unstr
 			err = apierrors.NewInternalError(err)
 		}
 		return nil, err
+	}
+	if live == nil && patch.GetUID() != "" {
+		return nil, r.conflict("uid mismatch: the provided object specified uid %s, and no existing object was found", patch.GetUID())
 	}
 	return s.commit(r, live, next)
 }

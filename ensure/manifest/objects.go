@@ -103,7 +103,7 @@ func clean(content map[string]any) (*unstructured.Unstructured, error) {
 	}
 	if object.Object, err = tree.Desired(object, false); err == nil {
 		apply.StripBookkeeping(object.Object)
-		_, err = apply.CheckTypes(gvk, object.Object)
+		err = apply.CheckTypes(gvk, object.Object)
 	}
 	if err == nil {
 		err = apply.CheckName(object.GetName())

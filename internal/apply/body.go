@@ -39,6 +39,9 @@ func (r Ref) isSecret() bool { return r.GVK.GroupKind() == kinds.Secret }
 // Owner is a field manager, with the annotation that holds the hash of its body.
 type Owner struct{ name, hashKey string }
 
+// Stamped reports whether live has the annotation that holds the owner's digest.
+func (o Owner) Stamped(live Object) bool { return live.GetAnnotations()[o.hashKey] != "" }
+
 // NewOwner returns the owner of that name.
 func NewOwner(name string) Owner { return Owner{name, hashPrefix + labels.Value(name)} }
 
@@ -55,8 +58,6 @@ type Body struct {
 	hashKey    string
 	initial    []tree.Path
 	controller *metav1.OwnerReference
-	// unknownFields is set if a built-in kind's Go type lacks one of its fields.
-	unknownFields bool
 	// sealing is awaited after the first read, if Options.HashAside is set.
 	sealing sync.WaitGroup
 }
@@ -69,7 +70,7 @@ func Prepare(ref Ref, owner Owner, desired Object, opts *Options) (*Body, error)
 	}
 	b := &Body{Ref: ref, Owner: owner.name, content: content, shape: shapeOf(desired, ref.GVK), hashKey: owner.hashKey}
 	if _, untyped := desired.(runtime.Unstructured); untyped {
-		if b.unknownFields, err = CheckTypes(ref.GVK, content); err != nil {
+		if err := CheckTypes(ref.GVK, content); err != nil {
 			return nil, err
 		}
 	}

@@ -51,6 +51,14 @@ func Delete(ctx context.Context, c Client, name string, d Deletion) (bool, error
 	return err == nil, err
 }
 
+// DeleteVersion deletes live, and gives a Conflict if it has changed since it was read.
+func DeleteVersion(ctx context.Context, c Client, live Object) error {
+	return c.Delete(ctx, live.GetName(), metav1.DeleteOptions{
+		Preconditions:     &metav1.Preconditions{UID: new(live.GetUID()), ResourceVersion: new(live.GetResourceVersion())},
+		PropagationPolicy: new(metav1.DeletePropagationBackground),
+	})
+}
+
 // UntilSuccess returns a cleanup that may be called again or concurrently, and
 // that does nothing once it has succeeded.
 func UntilSuccess(cleanup func() error) func() error {
@@ -75,7 +83,7 @@ func NoCleanup() error { return nil }
 // bring back. Of a StatefulSet it needs more than the metadata.
 func HoldsData(gvk schema.GroupVersionKind, live Object) bool {
 	switch gk := gvk.GroupKind(); gk {
-	case kinds.Namespace, kinds.CRD, schema.GroupKind{Kind: "PersistentVolume"}, schema.GroupKind{Kind: "PersistentVolumeClaim"}:
+	case kinds.Namespace, kinds.CRD, kinds.Volume, kinds.VolumeClaim:
 		return true
 	case kinds.StatefulSet:
 		content, err := tree.Observed(live)

@@ -46,6 +46,13 @@ func (b *Body) markInitial(paths []string) error {
 	return nil
 }
 
+// KeepsSecretValue reports whether the job is for a Secret with a value that is
+// set once, so that the live object holds the only copy.
+func (j *Job) KeepsSecretValue() bool {
+	inData := func(path tree.Path) bool { return path[0].Key == "data" }
+	return j.isSecret() && (j.CreateOnly || slices.ContainsFunc(j.initial, inData))
+}
+
 // keeping returns the body's content with the values that live has for the
 // fields that are set once. Leaving them out instead would delete them.
 func (b *Body) keeping(live map[string]any) map[string]any {

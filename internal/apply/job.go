@@ -166,23 +166,40 @@ func (j *Job) checkOnce() error {
 	return err
 }
 
+// Settled returns the action for a live object that needs no write, or "".
+func (j *Job) Settled(live Object) (Action, error) {
+	if err := j.Vet(live); err != nil {
+		return "", err
+	}
+	if j.CreateOnly {
+		return Exists, nil
+	}
+	if len(j.TakeOver) > 0 {
+		inherited, err := j.inherit(live)
+		if inherited != nil || err != nil {
+			return "", err
+		}
+	}
+	if j.inSync(live) {
+		return Unchanged, nil
+	}
+	return "", nil
+}
+
 func (j *Job) reconcile(ctx context.Context, live Object) (Outcome, error) {
-	pin, err := j.vet(live)
-	switch {
-	case err != nil:
+	action, err := j.Settled(live)
+	if err != nil {
 		return Outcome{}, err
-	case j.CreateOnly:
-		return Outcome{Action: Exists, Object: live}, nil
-	case len(j.TakeOver) == 0 && j.inSync(live):
-		return Outcome{Action: Unchanged, Object: live}, nil
+	}
+	if action != "" {
+		return Outcome{Action: action, Object: live}, nil
 	}
 	inherited, err := j.inherit(live)
 	if err != nil {
-		return Outcome{}, fmt.Errorf("take over: %w", err)
+		return Outcome{}, err
 	}
-	if inherited == nil && len(j.TakeOver) > 0 && j.inSync(live) {
-		return Outcome{Action: Unchanged, Object: live}, nil
-	}
+	// These make the write depend on the version that was read.
+	pin := j.Guard != nil || len(j.RequiredLabels) > 0 || len(j.initial) > 0
 	return j.update(ctx, live, inherited, pin)
 }
 

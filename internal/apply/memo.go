@@ -39,9 +39,6 @@ func memoEntry(b *Body, live Object) (memoKey, memoValue) {
 	return memoKey{b.Owner, b.Ref}, memoValue{live.GetUID(), live.GetResourceVersion(), b.hash}
 }
 
-// Knows reports whether there is a verdict on the object, for any body.
-func (m *Memo) Knows(owner string, ref Ref) bool { return m.settled.Contains(memoKey{owner, ref}) }
-
 // Expects reports whether the object needed no write for this body when last
 // seen. Its metadata is then likely to be all that [Memo.Has] needs.
 func (m *Memo) Expects(b *Body) bool {

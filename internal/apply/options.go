@@ -1,6 +1,7 @@
 package apply
 
 import (
+	"context"
 	"errors"
 	"time"
 
@@ -54,9 +55,12 @@ type Options struct {
 	SoleManager bool
 	// Labels are added to the body.
 	Labels map[string]string
-	// Guard vets an existing object. It returns pin to have the write fail
-	// if the object changes after it was vetted.
-	Guard func(live Object) (pin bool, err error)
+	// Guard may refuse an existing object. The write then fails, and starts over,
+	// if the object has changed since Guard saw it.
+	Guard func(live Object) error
+	// Gate may refuse the delete of a recreate. If it is nil, the engine refuses
+	// to lose data.
+	Gate func(ctx context.Context, live Object) error
 }
 
 // Recorder records Kubernetes Events.

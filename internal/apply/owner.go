@@ -7,6 +7,8 @@ import (
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/types"
+	"sigs.k8s.io/structured-merge-diff/v6/fieldpath"
 
 	"github.com/kubekeep/kubekeep/internal/tree"
 )
@@ -53,40 +55,57 @@ func (b *Body) setController(opts *Options) (err error) {
 	return err
 }
 
-// Vet refuses a live object that is not this caller's to write. Its metadata is enough.
-func (j *Job) Vet(live Object) error {
-	_, err := j.vet(live)
-	return err
+// Owners returns the UIDs of the owners that the body names, and of its controller.
+func (b *Body) Owners() (all []types.UID, controller types.UID) {
+	for _, ref := range tree.List(tree.Map(b.content["metadata"])["ownerReferences"]) {
+		uid, _ := tree.Map(ref)["uid"].(string)
+		all = append(all, types.UID(uid))
+		if tree.Map(ref)["controller"] == true {
+			controller = types.UID(uid)
+		}
+	}
+	return all, controller
 }
 
-// vet also returns pin when its answer, or the body, holds only for this version
-// of the object.
-func (j *Job) vet(live Object) (pin bool, err error) {
+// SetOwnerReference reports whether manager gave live its reference to owner.
+func SetOwnerReference(live Object, manager string, owner types.UID) bool {
+	reference := fieldpath.MakePathOrDie("metadata", "ownerReferences", fieldpath.KeyByFields("uid", string(owner)))
+	return slices.ContainsFunc(live.GetManagedFields(), func(entry metav1.ManagedFieldsEntry) bool {
+		if entry.Manager != manager {
+			return false
+		}
+		fields, err := fieldsOf(entry)
+		return err == nil && fields.Has(reference)
+	})
+}
+
+// Vet refuses a live object that is not this caller's to write. Its metadata is enough.
+func (j *Job) Vet(live Object) error {
 	if namespace := live.GetNamespace(); namespace != "" && j.Namespace != "" && namespace != j.Namespace {
-		return false, NamespaceMismatch(j.Namespace, namespace)
+		return NamespaceMismatch(j.Namespace, namespace)
 	}
 	if len(j.RequiredLabels) > 0 {
 		have := live.GetLabels()
 		for key, want := range j.RequiredLabels {
 			if got, ok := have[key]; !ok || got != want {
-				return false, fmt.Errorf("%w: it lacks the label %s=%s", ErrNotOwned, key, want)
+				return fmt.Errorf("%w: it lacks the label %s=%s", ErrNotOwned, key, want)
 			}
 		}
 	}
 	if j.controller != nil {
 		if other := metav1.GetControllerOfNoCopy(live); other != nil && other.UID != j.controller.UID {
-			return false, fmt.Errorf("%w: its controller is %s %s with UID %s", ErrNotOwned, other.Kind, other.Name, other.UID)
+			return fmt.Errorf("%w: its controller is %s %s with UID %s", ErrNotOwned, other.Kind, other.Name, other.UID)
 		}
 	}
 	if j.Guard != nil {
-		if pin, err = j.Guard(live); err != nil {
-			return false, err
+		if err := j.Guard(live); err != nil {
+			return err
 		}
 	}
 	if live.GetDeletionTimestamp() != nil {
-		return false, fmt.Errorf("%w (%s)", ErrTerminating, heldBy(live))
+		return fmt.Errorf("%w (%s)", ErrTerminating, heldBy(live))
 	}
-	return pin || len(j.RequiredLabels) > 0 || len(j.initial) > 0, nil
+	return nil
 }
 
 // NamespaceMismatch is the error for an object sent through the wrong client.

@@ -2,85 +2,60 @@ package apply
 
 import (
 	"context"
+	"strings"
+
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/kubekeep/kubekeep/internal/await"
 	"github.com/kubekeep/kubekeep/internal/kinds"
-	"github.com/kubekeep/kubekeep/internal/tree"
+	"github.com/kubekeep/kubekeep/internal/simulate"
 )
 
-// Preflight finds, before anything is written, what would make Run fail on the
-// body itself or on a live object that was seen.
-//
-// Only the server can judge a custom resource's fields, a field that client-go
-// does not know, or a repeated list key. For such a body it makes a dry run, if
-// worthTrying says so; bodies with the same outline have the same fields.
-func (j *Job) Preflight(ctx context.Context, live Object, worthTrying func(outline string) bool) error {
-	if live != nil {
-		if err := j.Vet(live); err != nil || j.CreateOnly || len(j.TakeOver) == 0 && j.inSync(live) {
-			return err
-		}
-	}
+// Preflight finds what in the body itself would make a write fail: its metadata,
+// its size, an unknown field or a repeated list key. Where client-go's schema
+// cannot clear the body, it asks the server, if askServer is set.
+func (j *Job) Preflight(ctx context.Context, exists, askServer bool) error {
 	if err := j.checkOnce(); err != nil {
 		return err
 	}
-	builtIn := kinds.BuiltIn(j.GVK)
-	repeats := builtIn && j.shape != nil && !j.CreateOnly && repeatsKeys(j.content, "")
-	if !repeats && (builtIn && !j.unknownFields || !worthTrying(j.GVK.String()+tree.Hash(outline(j.content)))) {
+	data, err := j.encode(j.content, nil)
+	if err != nil {
+		return err
+	}
+	if !askServer || j.GVK.GroupKind() == kinds.CRD { // a CRD is slow to send twice
 		return nil
 	}
-	trial, options := *j, *j.Options
-	trial.Options, options.DryRun = &options, true
-	if _, err := trial.apply(ctx, j.content, nil); await.IsSchemaRefusal(err) {
-		return j.redact(err)
+	if kinds.BuiltIn(j.GVK) {
+		sent, err := Decode[*unstructured.Unstructured](data)
+		if err != nil || simulate.Fits(sent) {
+			return err
+		}
 	}
-	return nil
+	return j.redact(j.checkSchema(ctx, exists))
 }
 
-// outline returns a tree without its values.
-func outline(v any) any {
-	switch v := v.(type) {
-	case map[string]any:
-		fields := make(map[string]any, len(v))
-		for name, child := range v {
-			fields[name] = outline(child)
-		}
-		return fields
-	case []any:
-		items := make([]any, len(v))
-		for i, item := range v {
-			items[i] = outline(item)
-		}
-		return items
+// checkSchema has the server fit the body to its schema, and go no further: it
+// refuses to create an object with a UID just before it would call webhooks, which
+// may be slow or down.
+func (j *Job) checkSchema(ctx context.Context, exists bool) error {
+	name := j.Name
+	if exists {
+		name = "kubekeep-schema-check"
 	}
-	return nil
-}
-
-// repeatsKeys reports whether a list has two items that are likely to have the
-// same key, as two env entries of one name do.
-func repeatsKeys(v any, field string) bool {
-	for name, child := range tree.Map(v) {
-		if repeatsKeys(child, name) {
-			return true
-		}
+	data, err := j.encode(j.content, map[string]string{"name": name, "uid": "schema-check"})
+	if err != nil {
+		return err
 	}
-	seen := map[string]bool{}
-	for _, item := range tree.List(v) {
-		list := ownedList{keyFields: []string{"name"}}
-		switch {
-		case repeatsKeys(item, ""):
-			return true
-		case field == "ports":
-			list.keyFields = []string{"port", "containerPort", "protocol"}
-		case field == "volumeMounts":
-			list.keyFields = []string{"mountPath"}
-		case tree.Map(item)["name"] == nil:
-			continue
-		}
-		id := list.id(item)
-		if seen[id] {
-			return true
-		}
-		seen[id] = true
+	_, err = j.Client.Patch(ctx, name, types.ApplyPatchType, data, metav1.PatchOptions{
+		FieldManager: j.Owner, DryRun: []string{metav1.DryRunAll}, FieldValidation: metav1.FieldValidationIgnore,
+	})
+	if !await.IsSchemaRefusal(err) {
+		return nil
 	}
-	return false
+	if j.CreateOnly && strings.Contains(err.Error(), "duplicate entries for key") { // only an apply minds them
+		return nil
+	}
+	return err
 }

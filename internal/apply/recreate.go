@@ -22,7 +22,7 @@ func isImmutable(cause metav1.StatusCause) bool { return immutableText.MatchStri
 
 // recreate replaces live, whose update was refused for an immutable field.
 func (j *Job) recreate(ctx context.Context, live Object, content map[string]any, refusal error) (Outcome, error) {
-	if HoldsData(j.GVK, live) && !j.AllowDataLoss {
+	if j.Gate == nil && HoldsData(j.GVK, live) && !j.AllowDataLoss {
 		return Outcome{}, fmt.Errorf("recreate: %w: %w", ErrDataLoss, refusal)
 	}
 	// The server validates and admits a create before it finds the name taken.
@@ -32,6 +32,11 @@ func (j *Job) recreate(ctx context.Context, live Object, content map[string]any,
 	}
 	if !apierrors.IsAlreadyExists(err) {
 		return Outcome{}, fmt.Errorf("recreate: nothing deleted, as the replacement would be refused: %w", err)
+	}
+	if j.Gate != nil {
+		if err := j.Gate(ctx, live); err != nil {
+			return Outcome{}, fmt.Errorf("recreate: %w: %w", err, refusal)
+		}
 	}
 	var replacement Object
 	if j.DryRun {
@@ -57,10 +62,7 @@ func (j *Job) previewReplacement(live Object, content map[string]any) (Object, e
 
 func (j *Job) replace(ctx context.Context, live Object, content map[string]any) (Object, error) {
 	// With the version pinned, no value that is kept can be newer than its copy.
-	preconditions := &metav1.Preconditions{UID: new(live.GetUID()), ResourceVersion: new(live.GetResourceVersion())}
-	deleteErr := j.Client.Delete(ctx, j.Name, metav1.DeleteOptions{
-		Preconditions: preconditions, PropagationPolicy: new(metav1.DeletePropagationBackground),
-	})
+	deleteErr := DeleteVersion(ctx, j.Client, live)
 	if apierrors.IsConflict(deleteErr) {
 		return nil, raced{deleteErr}
 	}

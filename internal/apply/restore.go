@@ -33,6 +33,11 @@ func (j *Job) Restore(ctx context.Context, update Outcome) error {
 		if live == nil || live.GetUID() != update.Object.GetUID() {
 			return errors.New("it was deleted since")
 		}
+		if j.Guard != nil {
+			if err := j.Guard(live); err != nil {
+				return err
+			}
+		}
 		if live, left, err = j.revert(ctx, live, before, after); err != nil {
 			return err
 		}

@@ -3,6 +3,7 @@ package apply
 import (
 	"context"
 	"encoding/json"
+	"fmt"
 	"slices"
 	"strings"
 
@@ -34,7 +35,7 @@ func (j *Job) inherit(live Object) ([]metav1.ManagedFieldsEntry, error) {
 		}
 		all, err := fieldsOf(entry)
 		if err != nil {
-			return nil, err
+			return nil, fmt.Errorf("take over: %w", err)
 		}
 		taken := all.RecursiveDifference(spared)
 		if !taken.Empty() {
@@ -49,8 +50,10 @@ func (j *Job) inherit(live Object) ([]metav1.ManagedFieldsEntry, error) {
 		return nil, nil
 	}
 	holder := &metav1.PartialObjectMetadata{ObjectMeta: metav1.ObjectMeta{ManagedFields: moving}}
-	err := csaupgrade.UpgradeManagedFields(holder, managers, j.Owner)
-	return append(holder.ManagedFields, staying...), err
+	if err := csaupgrade.UpgradeManagedFields(holder, managers, j.Owner); err != nil {
+		return nil, fmt.Errorf("take over: %w", err)
+	}
+	return append(holder.ManagedFields, staying...), nil
 }
 
 // strandedDefaults handles a refusal that blames only defaults which the new

@@ -7,6 +7,7 @@ import (
 	"reflect"
 	"strings"
 
+	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/api/validate/content"
 	apivalidation "k8s.io/apimachinery/pkg/api/validation"
@@ -93,31 +94,50 @@ func (b *Body) check() error {
 			problems = append(problems, field.Invalid(path.Child("name"), b.Name, problem))
 		}
 	}
+	if b.dataBytes() > corev1.MaxSecretSize {
+		problems = append(problems, field.TooLong(field.NewPath("data"), "", corev1.MaxSecretSize))
+	}
 	if len(problems) > 0 {
 		return apierrors.NewInvalid(b.GVK.GroupKind(), b.Name, problems)
 	}
 	return nil
 }
 
+// dataBytes returns the size of a ConfigMap's or a Secret's values, which the
+// server limits alike.
+func (b *Body) dataBytes() (size int) {
+	if !b.isSecret() && b.GVK.GroupKind() != kinds.ConfigMap {
+		return 0
+	}
+	for _, name := range []string{"data", "binaryData"} {
+		inBase64 := b.isSecret() || name == "binaryData"
+		for _, value := range tree.Map(b.content[name]) {
+			if text, ok := value.(string); ok && inBase64 {
+				value, _ = base64.StdEncoding.DecodeString(text) // CheckTypes has vetted it
+			}
+			size += tree.TextBytes(value)
+		}
+	}
+	return size
+}
+
 // CheckTypes refuses a value that its field's Go type cannot hold, such as an
 // unquoted true in a label. The error never quotes the value, which may be
-// secret. It reports fields of a built-in kind that client-go does not know,
-// which are for the server to judge.
-func CheckTypes(gvk schema.GroupVersionKind, object map[string]any) (unknownFields bool, err error) {
+// secret. Fields that client-go does not know are for the server to judge.
+func CheckTypes(gvk schema.GroupVersionKind, object map[string]any) error {
 	if shape := builtInShape(gvk); shape != nil {
-		err = checkType(object, shape, &unknownFields)
+		err := checkType(object, shape)
 		if gvk.GroupKind() == kinds.Secret && errors.Is(err, errNoValue) && !strings.HasPrefix(err.Error(), "metadata") {
 			err = fmt.Errorf("a key of its data %w", errNoValue) // it may be the rest of an unquoted value
 		}
-		return unknownFields, err
+		return err
 	}
-	return false, checkType(object, tree.TypeOf(&metav1.PartialObjectMetadata{}), new(bool))
+	return checkType(object, tree.TypeOf(&metav1.PartialObjectMetadata{}))
 }
 
 var errNoValue = errors.New(`has no value; write "" for an empty one`)
 
-func checkType(v any, t *tree.Type, unknown *bool) error {
-	*unknown = *unknown || t == nil
+func checkType(v any, t *tree.Type) error {
 	want := jsonType(t.Kind())
 	if v == nil || want == "" {
 		return nil
@@ -137,7 +157,7 @@ func checkType(v any, t *tree.Type, unknown *bool) error {
 		}
 	}
 	for key, child := range tree.Map(v) {
-		err := checkType(child, t.Child(key).Type, unknown)
+		err := checkType(child, t.Child(key).Type)
 		if child == nil && t.Kind() == reflect.Map && t.Child(key).Type.Kind() == reflect.String {
 			err = errNoValue
 		}
@@ -146,7 +166,7 @@ func checkType(v any, t *tree.Type, unknown *bool) error {
 		}
 	}
 	for i, item := range tree.List(v) {
-		if err := checkType(item, t.Child("").Type, unknown); err != nil {
+		if err := checkType(item, t.Child("").Type); err != nil {
 			return tree.At(tree.Index(i), err)
 		}
 	}

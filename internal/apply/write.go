@@ -27,10 +27,26 @@ func (j *Job) apply(ctx context.Context, content map[string]any, preconditions m
 	}))
 }
 
-// answered notes a write whose fate is unknown: one with no reply, or that timed
-// out in the server.
+// notSent is the error of a write that never left this process.
+type notSent struct{ error }
+
+func (n notSent) Unwrap() error { return n.error }
+
+// NotSent marks err as that of a write which was not sent.
+func NotSent(err error) error { return notSent{err} }
+
+// MayBeStored reports whether the fate of a write that failed is unknown: it got
+// no reply, or timed out in the server.
+func MayBeStored(err error) bool {
+	if _, unsent := errors.AsType[notSent](err); unsent || err == nil || cannotApply(err) {
+		return false
+	}
+	_, refused := errors.AsType[*apierrors.StatusError](err)
+	return !refused || apierrors.IsTimeout(err)
+}
+
 func (j *Job) answered(obj Object, err error) (Object, error) {
-	if _, refused := errors.AsType[*apierrors.StatusError](err); err != nil && !cannotApply(err) && (!refused || apierrors.IsTimeout(err)) {
+	if MayBeStored(err) {
 		j.unconfirmed = true
 	}
 	return obj, err

@@ -1,23 +1,36 @@
 package contract
 
 import (
+	"cmp"
 	"fmt"
 	"testing"
 
+	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 	registrationv1 "k8s.io/api/admissionregistration/v1"
+	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
+	rbacv1 "k8s.io/api/rbac/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/client-go/util/retry"
 
 	"github.com/kubekeep/kubekeep/ensure"
 	"github.com/kubekeep/kubekeep/ensure/bundle"
 	"github.com/kubekeep/kubekeep/ensure/manifest"
+	"github.com/kubekeep/kubekeep/internal/apply"
+	"github.com/kubekeep/kubekeep/internal/kinds"
+	"github.com/kubekeep/kubekeep/labels"
 )
 
 // Objects lets a test mix types.
 type Objects = []ensure.Object
+
+// Bundles returns every suite of package bundle.
+func Bundles() []map[string]func(*testing.T, Backend) {
+	return []map[string]func(*testing.T, Backend){installs(), removals(), rivals(), keeps(), refusals()}
+}
 
 // ID returns the test's bundle.
 func (b Backend) ID() bundle.ID { return bundle.ID{Namespace: b.Namespace, Name: "app"} }
@@ -29,6 +42,122 @@ func (b Backend) Install(t testing.TB, objects Objects, summary string, opts ...
 	require.NoError(t, err)
 	require.Equal(t, summary, report.Summary(), "%s", report)
 	return report
+}
+
+// Uninstall deletes the test's bundle and requires success.
+func (b Backend) Uninstall(t testing.TB, opts ...bundle.Option) bundle.Report {
+	t.Helper()
+	report, err := bundle.Delete(t.Context(), b.Bundles, b.ID(), opts...)
+	require.NoError(t, err)
+	return report
+}
+
+// TryInstall ensures the test's bundle.
+func (b Backend) TryInstall(t testing.TB, objects Objects, opts ...bundle.Option) (bundle.Report, error) {
+	report, _, err := bundle.Ensure(t.Context(), b.Bundles, b.ID(), objects, opts...)
+	return report, err
+}
+
+// Resource returns a client for obj's kind, in the test's namespace if it needs one.
+func (b Backend) Resource(t testing.TB, obj ensure.Object) ensure.Client[*unstructured.Unstructured] {
+	t.Helper()
+	gvk, err := apply.KindOf(obj)
+	require.NoError(t, err)
+	if gvk.Kind == "Mouse" {
+		return b.Mice()
+	}
+	namespace := cmp.Or(obj.GetNamespace(), b.Namespace)
+	if kinds.ClusterScoped(gvk.GroupKind()) {
+		namespace = ""
+	}
+	return ensure.Dynamic(b.Dynamic.Resource(kinds.Guess(gvk, nil).Resource).Namespace(namespace))
+}
+
+// Live returns obj as it is in the cluster, where it must be and not be terminating.
+func (b Backend) Live(t testing.TB, obj ensure.Object) *unstructured.Unstructured {
+	t.Helper()
+	live := Read(t, b.Resource(t, obj), obj.GetName())
+	require.Nil(t, live.GetDeletionTimestamp(), "%s is terminating", obj.GetName())
+	return live
+}
+
+// Gone requires that none of the objects is in the cluster.
+func (b Backend) Gone(t testing.TB, objects ...ensure.Object) {
+	t.Helper()
+	for _, obj := range objects {
+		Absent(t, b.Resource(t, obj), obj.GetName())
+	}
+}
+
+// Change edits obj in the cluster as someone else, again if a controller gets in first.
+func (b Backend) Change(t testing.TB, obj ensure.Object, change func(*unstructured.Unstructured)) {
+	t.Helper()
+	c := b.Resource(t, obj)
+	require.NoError(t, retry.RetryOnConflict(retry.DefaultRetry, func() error {
+		live := Read(t, c, obj.GetName())
+		change(live)
+		_, err := c.Update(t.Context(), live, metav1.UpdateOptions{FieldManager: "someone-else"})
+		return err
+	}))
+}
+
+// After is a Progress option that calls step once, when an object of this name is reported.
+func After(name string, step func()) bundle.Option {
+	done := false
+	return bundle.Progress(func(c bundle.Change) {
+		if c.Name == name && !done {
+			done = true
+			step()
+		}
+	})
+}
+
+// FailingWait is an option that fails a call once everything is written.
+func FailingWait() bundle.Option {
+	return bundle.For(nil, ensure.ReadyWhen(func(*unstructured.Unstructured) (bool, error) { return false, assert.AnError }))
+}
+
+// Reasons returns why each object was kept, by name.
+func Reasons(report bundle.Report) map[string]string {
+	reasons := map[string]string{}
+	for _, change := range report.Changes {
+		if change.Action == bundle.Kept {
+			reasons[change.Name] = change.Reason
+		}
+	}
+	return reasons
+}
+
+// Account returns a ServiceAccount, which is written in an early stage.
+func Account(name string) *corev1.ServiceAccount {
+	return &corev1.ServiceAccount{ObjectMeta: metav1.ObjectMeta{Name: name}}
+}
+
+// ClusterRole returns one with no rules.
+func ClusterRole(name string) *rbacv1.ClusterRole {
+	return &rbacv1.ClusterRole{ObjectMeta: metav1.ObjectMeta{Name: name}}
+}
+
+// StatefulSet returns one whose claims go with it or stay.
+func StatefulSet(name string, whenDeleted appsv1.PersistentVolumeClaimRetentionPolicyType) *appsv1.StatefulSet {
+	d := Deployment(name)
+	return &appsv1.StatefulSet{ObjectMeta: d.ObjectMeta, Spec: appsv1.StatefulSetSpec{
+		Selector: d.Spec.Selector, Template: d.Spec.Template,
+		PersistentVolumeClaimRetentionPolicy: &appsv1.StatefulSetPersistentVolumeClaimRetentionPolicy{WhenDeleted: whenDeleted},
+	}}
+}
+
+// Annotated adds an annotation to obj.
+func Annotated[T ensure.Object](obj T, key, value string) T {
+	obj.SetAnnotations(labels.Merge(obj.GetAnnotations(), labels.Set{key: value}))
+	return obj
+}
+
+// OwnedBy is an edit that gives an object one owner.
+func OwnedBy(owner *unstructured.Unstructured) func(*unstructured.Unstructured) {
+	return func(u *unstructured.Unstructured) {
+		u.SetOwnerReferences([]metav1.OwnerReference{{APIVersion: owner.GetAPIVersion(), Kind: owner.GetKind(), Name: owner.GetName(), UID: owner.GetUID()}})
+	}
 }
 
 // Members returns the kinds and names of the bundle's live members.

@@ -21,8 +21,8 @@ import (
 	"github.com/kubekeep/kubekeep/ensure/bundle"
 )
 
-// Installs tests bundle.Ensure.
-func Installs() map[string]func(*testing.T, Backend) {
+// installs tests bundle.Ensure.
+func installs() map[string]func(*testing.T, Backend) {
 	return map[string]func(*testing.T, Backend){
 		"install, no change, drift and upgrade": func(t *testing.T, b Backend) {
 			objects := Objects{Deployment("web"), ConfigMap("app", "k", "1"), Secret("s", "k", "1")}
@@ -52,7 +52,7 @@ func Installs() map[string]func(*testing.T, Backend) {
 			b.Install(t, objects, Summary(5, 0, 0, 0), bundle.DryRun(), bundle.WaitReady(), bundle.Prune())
 			require.Zero(t, b.TakeWrites())
 			b.Install(t, objects, Summary(5, 0, 0, 0), bundle.Concurrency(1), bundle.Progress(func(c bundle.Change) { order = append(order, c.GVK.Kind) }))
-			require.Equal(t, []string{"Namespace", "CustomResourceDefinition", "ConfigMap", "Mouse", "Deployment"}, order)
+			require.Equal(t, []string{"Namespace", "CustomResourceDefinition", "ConfigMap", "Deployment", "Mouse"}, order)
 
 			other := bundle.ID{Namespace: b.Namespace, Name: "other"}
 			_, _, err := bundle.Ensure(t.Context(), b.Bundles, other, Objects{b.Mouse(t, "v1", "other")})
@@ -154,7 +154,15 @@ deleted ConfigMap gone
 			cancel()
 			require.NoError(t, second())
 			require.Equal(t, []string{"ConfigMap a"}, b.Members(t))
-			require.NoError(t, errors.Join(first(), first()))
+			require.ErrorIs(t, first(), bundle.ErrSuperseded)
+			b.Uninstall(t)
+			require.NoError(t, first(), "a Delete has left it nothing to do")
+
+			_, only, err := bundle.Ensure(t.Context(), b.Bundles, b.ID(), Objects{ConfigMap("a")})
+			require.NoError(t, err)
+			b.Install(t, Objects{ConfigMap("a")}, Summary(0, 0, 1, 0))
+			require.NoError(t, errors.Join(only(), only()))
+			Absent(t, b.ConfigMaps(), "kubekeep.app")
 			_, err = bundle.Get(t.Context(), b.Bundles, b.ID())
 			require.True(t, apierrors.IsNotFound(err), err)
 		},

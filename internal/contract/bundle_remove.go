@@ -7,7 +7,6 @@ import (
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
-	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
@@ -16,8 +15,8 @@ import (
 	"github.com/kubekeep/kubekeep/ensure/bundle"
 )
 
-// Removals tests prune and bundle.Delete.
-func Removals() map[string]func(*testing.T, Backend) {
+// removals tests prune and bundle.Delete.
+func removals() map[string]func(*testing.T, Backend) {
 	return map[string]func(*testing.T, Backend){
 		"the last member of a kind or of a namespace is pruned": func(t *testing.T, b Backend) {
 			elsewhere := b.Namespace + "-other"
@@ -56,11 +55,7 @@ func Removals() map[string]func(*testing.T, Backend) {
 			}))
 		},
 		"a StatefulSet that takes its claims with it holds data": func(t *testing.T, b Backend) {
-			web := Deployment("web")
-			set := &appsv1.StatefulSet{ObjectMeta: web.ObjectMeta, Spec: appsv1.StatefulSetSpec{
-				Selector: web.Spec.Selector, Template: web.Spec.Template,
-				PersistentVolumeClaimRetentionPolicy: &appsv1.StatefulSetPersistentVolumeClaimRetentionPolicy{WhenDeleted: "Delete"},
-			}}
+			set := StatefulSet("web", "Delete")
 			b.Install(t, Objects{set}, Summary(1, 0, 0, 0))
 			set.Spec.ServiceName = "other"
 			_, _, err := bundle.Ensure(t.Context(), b.Bundles, b.ID(), Objects{set}, bundle.For(nil, ensure.RecreateIfImmutable()))

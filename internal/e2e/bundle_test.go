@@ -26,7 +26,7 @@ import (
 )
 
 func TestBundleContract(t *testing.T) {
-	t.Run("Connect", func(t *testing.T) { contract.Run(t, newBackend, contract.Installs(), contract.Removals()) })
+	t.Run("Connect", func(t *testing.T) { contract.Run(t, newBackend, contract.Bundles()...) })
 	t.Run("NewCluster", func(t *testing.T) {
 		contract.Run(t, func(t *testing.T) contract.Backend {
 			b := newBackend(t)
@@ -35,7 +35,7 @@ func TestBundleContract(t *testing.T) {
 			b.Bundles = bundle.NewCluster(dynamic.NewForConfigOrDie(config), mapper)
 			b.TakeWrites = func() int { _, writes := seen.take(); return len(writes) }
 			return b
-		}, contract.Installs(), contract.Removals())
+		}, contract.Bundles()...)
 	})
 }
 

@@ -4,6 +4,7 @@ package kinds
 
 import (
 	"slices"
+	"strings"
 
 	"k8s.io/apimachinery/pkg/api/meta"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
@@ -15,21 +16,29 @@ import (
 
 // Kinds that get special treatment.
 var (
-	Secret      = schema.GroupKind{Kind: "Secret"}
-	Namespace   = schema.GroupKind{Kind: "Namespace"}
-	StatefulSet = schema.GroupKind{Group: "apps", Kind: "StatefulSet"}
-	Job         = schema.GroupKind{Group: "batch", Kind: "Job"}
-	CRD         = schema.GroupKind{Group: "apiextensions.k8s.io", Kind: "CustomResourceDefinition"}
-	APIService  = schema.GroupKind{Group: "apiregistration.k8s.io", Kind: "APIService"}
-	ClusterRole = schema.GroupKind{Group: RBACGroup, Kind: "ClusterRole"}
+	Secret             = schema.GroupKind{Kind: "Secret"}
+	ConfigMap          = schema.GroupKind{Kind: "ConfigMap"}
+	Namespace          = schema.GroupKind{Kind: "Namespace"}
+	Pod                = schema.GroupKind{Kind: "Pod"}
+	Volume             = schema.GroupKind{Kind: "PersistentVolume"}
+	VolumeClaim        = schema.GroupKind{Kind: "PersistentVolumeClaim"}
+	StatefulSet        = schema.GroupKind{Group: "apps", Kind: "StatefulSet"}
+	Job                = schema.GroupKind{Group: "batch", Kind: "Job"}
+	CRD                = schema.GroupKind{Group: "apiextensions.k8s.io", Kind: "CustomResourceDefinition"}
+	APIService         = schema.GroupKind{Group: "apiregistration.k8s.io", Kind: "APIService"}
+	ClusterRoleBinding = schema.GroupKind{Group: RBACGroup, Kind: "ClusterRoleBinding"}
+	ClusterRole        = schema.GroupKind{Group: RBACGroup, Kind: "ClusterRole"}
 )
+
+// AdmissionGroup is the API group of webhook configurations and admission policies.
+const AdmissionGroup = "admissionregistration.k8s.io"
 
 // RBACGroup is the API group of roles and their bindings.
 const RBACGroup = "rbac.authorization.k8s.io"
 
 var clusterScoped = map[string][]string{
 	"": {"ComponentStatus", "Namespace", "Node", "PersistentVolume"},
-	"admissionregistration.k8s.io": {
+	AdmissionGroup: {
 		"MutatingAdmissionPolicy", "MutatingAdmissionPolicyBinding", "MutatingWebhookConfiguration",
 		"ValidatingAdmissionPolicy", "ValidatingAdmissionPolicyBinding", "ValidatingWebhookConfiguration",
 	},
@@ -62,6 +71,18 @@ func BuiltIn(gvk schema.GroupVersionKind) bool {
 		}
 	}
 	return scheme.Scheme.Recognizes(gvk)
+}
+
+// Listable returns every version of the built-in kinds that have a list type.
+func Listable() []schema.GroupVersionKind {
+	listable := []schema.GroupVersionKind{CRD.WithVersion("v1"), APIService.WithVersion("v1")}
+	for gvk := range scheme.Scheme.AllKnownTypes() {
+		isObject := !strings.HasPrefix(gvk.Kind, "API") // APIGroup has a list too
+		if isObject && BuiltIn(gvk) && scheme.Scheme.Recognizes(gvk.GroupVersion().WithKind(gvk.Kind+"List")) {
+			listable = append(listable, gvk)
+		}
+	}
+	return listable
 }
 
 // ClusterScoped reports whether gk is a built-in kind that has no namespace.

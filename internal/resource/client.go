@@ -4,7 +4,6 @@ import (
 	"context"
 	"fmt"
 	"strings"
-	"time"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
@@ -80,7 +79,6 @@ func (c restClient) read(ctx context.Context, r *rest.Request, accept string, me
 }
 
 func (c restClient) write(ctx context.Context, r *rest.Request) (apply.Object, error) {
-	defer c.writes.Add(1)
 	return asObject(c.decode(r.Do(ctx)))
 }
 
@@ -96,7 +94,6 @@ func asObject(decoded runtime.Object, err error) (apply.Object, error) {
 }
 
 func (c restClient) Get(ctx context.Context, name string) (apply.Object, error) {
-	defer c.got(time.Now())
 	return asObject(c.read(ctx, c.on(c.rest.Get()).Name(name), acceptMetadata, &metav1.PartialObjectMetadata{}))
 }
 
@@ -118,7 +115,6 @@ func (c restClient) Delete(ctx context.Context, name string, opts metav1.DeleteO
 	if err != nil {
 		return err
 	}
-	defer c.writes.Add(1)
 	return c.on(c.rest.Delete()).Name(name).SetHeader("Content-Type", runtime.ContentTypeJSON).Body(data).Do(ctx).Error()
 }
 
@@ -134,9 +130,6 @@ func (c restClient) List(ctx context.Context, selector string) (runtime.Object, 
 			list.Items[i].SetGroupVersionKind(c.GroupVersionKind)
 		}
 		decoded = list
-	}
-	if list, ok := decoded.(metav1.ListInterface); ok {
-		c.listed(c.Place, list.GetResourceVersion())
 	}
 	return decoded, nil
 }

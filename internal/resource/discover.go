@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"fmt"
+	"slices"
 	"strings"
 
 	lru "github.com/hashicorp/golang-lru/v2"
@@ -13,6 +14,7 @@ import (
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/util/validation"
+	"k8s.io/client-go/discovery"
 	"k8s.io/client-go/rest"
 
 	"github.com/kubekeep/kubekeep/internal/apply"
@@ -54,7 +56,7 @@ func (d *discoverer) Resolve(ctx context.Context, gvk schema.GroupVersionKind, f
 		}
 		for _, r := range list.APIResources {
 			if !strings.Contains(r.Name, "/") {
-				mapping := meta.RESTMapping{Resource: gv.WithResource(r.Name), GroupVersionKind: gv.WithKind(r.Kind), Scope: kinds.Scope(r.Namespaced)}
+				mapping := mappingOf(gv, r)
 				if d.known.Add(mapping.GroupVersionKind, mapping); r.Kind == gvk.Kind {
 					found = &mapping
 				}
@@ -68,6 +70,28 @@ func (d *discoverer) Resolve(ctx context.Context, gvk schema.GroupVersionKind, f
 		return meta.RESTMapping{}, fmt.Errorf("discover %s: %w", gvk.GroupKind(), err)
 	}
 	return meta.RESTMapping{}, noMatch
+}
+
+func mappingOf(gv schema.GroupVersion, r metav1.APIResource) meta.RESTMapping {
+	return meta.RESTMapping{Resource: gv.WithResource(r.Name), GroupVersionKind: gv.WithKind(r.Kind), Scope: kinds.Scope(r.Namespaced)}
+}
+
+// Listable leaves out the kinds of an aggregated API that is down.
+func (d *discoverer) Listable(ctx context.Context) ([]meta.RESTMapping, error) {
+	lists, err := discovery.NewDiscoveryClient(d.client).ServerPreferredResourcesWithContext(ctx)
+	if err != nil && !discovery.IsGroupDiscoveryFailedError(err) {
+		return nil, fmt.Errorf("discover every kind: %w", err)
+	}
+	var mappings []meta.RESTMapping
+	for _, list := range lists {
+		gv := schema.FromAPIVersionAndKind(list.GroupVersion, "").GroupVersion()
+		for _, r := range list.APIResources {
+			if slices.Contains(r.Verbs, "list") {
+				mappings = append(mappings, mappingOf(gv, r))
+			}
+		}
+	}
+	return mappings, nil
 }
 
 // inPath reports whether a group or version is safe as a segment of a URL.

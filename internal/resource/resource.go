@@ -23,8 +23,13 @@ type Place struct {
 	Namespace string
 }
 
-func (p Place) groupResource() schema.GroupResource {
-	return schema.GroupResource{Group: p.Group, Resource: p.Plural}
+// PlaceOf returns the place of a mapped kind. A cluster-scoped kind ignores namespace.
+func PlaceOf(mapping meta.RESTMapping, namespace string) Place {
+	at := Place{GroupVersionKind: mapping.GroupVersionKind, Plural: mapping.Resource.Resource}
+	if mapping.Scope.Name() == meta.RESTScopeNameNamespace {
+		at.Namespace = namespace
+	}
+	return at
 }
 
 // Form is the least that a caller needs of the objects that it reads. A client
@@ -52,15 +57,13 @@ type API interface {
 	// it asks the server again. An unknown kind satisfies meta.IsNoMatchError.
 	Resolve(ctx context.Context, gvk schema.GroupVersionKind, fresh bool) (meta.RESTMapping, error)
 	Client(at Place, form Form) Client
-	// GetsBeatList reports whether the server is likely to hold up a List there for
-	// longer than so many Gets take, one after another.
-	GetsBeatList(at Place, rounds int) bool
+	// Listable returns one version of each kind that the server may be able to list.
+	Listable(ctx context.Context) ([]meta.RESTMapping, error)
 }
 
 type restAPI struct {
 	rest *rest.RESTClient
 	*discoverer
-	*pacer
 }
 
 // Connect returns the API behind config.
@@ -86,7 +89,7 @@ func Connect(config *rest.Config) (API, error) {
 	if err != nil {
 		return nil, err
 	}
-	return restAPI{client, newDiscoverer(client), newPacer()}, nil
+	return restAPI{client, newDiscoverer(client)}, nil
 }
 
 // warningLogger sends the server's warnings to the context's logger, not klog's.

@@ -32,11 +32,7 @@ func Update(live, next *unstructured.Unstructured, manager, subresource string) 
 
 func write(live, next *unstructured.Unstructured, subresource string, do func(*managedfields.FieldManager, runtime.Object) (runtime.Object, error)) (*unstructured.Unstructured, error) {
 	gvk := next.GroupVersionKind()
-	var types managedfields.TypeConverter = schemaless{managedfields.NewDeducedTypeConverter()}
-	if kinds.BuiltIn(gvk) && gvk.Group != kinds.CRD.Group && gvk.Group != kinds.APIService.Group {
-		types = applyconfigurations.NewTypeConverter(scheme.Scheme)
-	}
-	manager, err := managedfields.NewDefaultCRDFieldManager(types, asIs{}, asIs{}, asIs{}, gvk, gvk.GroupVersion(), subresource, nil)
+	manager, err := managedfields.NewDefaultCRDFieldManager(typesOf(gvk), asIs{}, asIs{}, asIs{}, gvk, gvk.GroupVersion(), subresource, nil)
 	if err != nil {
 		return nil, err
 	}
@@ -50,6 +46,28 @@ func write(live, next *unstructured.Unstructured, subresource string, do func(*m
 		return nil, err
 	}
 	return result.(*unstructured.Unstructured), nil
+}
+
+func typesOf(gvk schema.GroupVersionKind) managedfields.TypeConverter {
+	if hasSchema(gvk) {
+		return applyconfigurations.NewTypeConverter(scheme.Scheme)
+	}
+	return schemaless{managedfields.NewDeducedTypeConverter()}
+}
+
+func hasSchema(gvk schema.GroupVersionKind) bool {
+	return kinds.BuiltIn(gvk) && gvk.Group != kinds.CRD.Group && gvk.Group != kinds.APIService.Group
+}
+
+// Fits reports whether client-go has a schema for obj that has each of its fields,
+// and by which no list repeats a key.
+func Fits(obj *unstructured.Unstructured) bool {
+	gvk := obj.GroupVersionKind()
+	if !hasSchema(gvk) {
+		return false
+	}
+	_, err := typesOf(gvk).ObjectToTyped(obj)
+	return err == nil
 }
 
 // asIs is the scheme of a server with no defaults, all of whose versions of a

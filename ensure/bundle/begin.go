@@ -1,0 +1,87 @@
+package bundle
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"time"
+
+	"k8s.io/apimachinery/pkg/util/wait"
+
+	"github.com/kubekeep/kubekeep/internal/await"
+	"github.com/kubekeep/kubekeep/internal/batch"
+)
+
+// task is what Ensure and Delete each bring to the start of a call.
+type task interface {
+	// plan reads the members and reports whether there is anything to write or delete.
+	plan(ctx context.Context) (work bool, err error)
+	// start takes the claim, and records every place that the work needs.
+	start(ctx context.Context) error
+	// mend does, with no claim, what may make an own webhook stop refusing the
+	// parent. It reports whether it changed anything.
+	mend(ctx context.Context, refusal error) (changed bool, err error)
+}
+
+// begin reads and plans until the call either holds the claim or has nothing to do.
+// In both cases no other call has written to the bundle since before the reads.
+func (op *operation) begin(ctx context.Context, t task) error {
+	var afterMending wait.Backoff
+	mended := false
+	for busy := false; ; {
+		err := op.tryToBegin(ctx, t)
+		switch {
+		case err == nil:
+			return nil
+		case errors.Is(err, errOvertaken) && ctx.Err() == nil:
+			busy = true
+			continue
+		case busy && ctx.Err() != nil:
+			return fmt.Errorf("%w: %w", ErrBusy, await.Reason(ctx))
+		case !op.refusedByOwnAdmission(ctx, err):
+			return err
+		case !mended:
+			mended = true
+			changed, mendErr := t.mend(ctx, err)
+			if mendErr != nil || !changed {
+				return batch.Join(err, mendErr)
+			}
+			afterMending = catchUp()
+		}
+		if afterMending.Steps == 0 || await.Sleep(ctx, afterMending.Step()) != nil {
+			return err
+		}
+	}
+}
+
+func (op *operation) tryToBegin(ctx context.Context, t task) error {
+	var err error
+	if op.record, err = op.awaitFree(ctx); err != nil {
+		return err
+	}
+	if op.record.exists() {
+		op.cluster.remains.Remove(op.id)
+	}
+	work, err := t.plan(ctx)
+	if err != nil {
+		return err
+	}
+	if work {
+		return t.start(ctx)
+	}
+	if op.options.dryRun {
+		return nil
+	}
+	// The reads were not of one moment, so they prove nothing if a writer came between.
+	after, err := op.parent.read(ctx)
+	if err == nil && !after.says(op.record) {
+		return errOvertaken
+	}
+	return err
+}
+
+// catchUp gives the API server about five seconds to act on a CRD or a webhook
+// configuration that it has stored.
+func catchUp() wait.Backoff {
+	return wait.Backoff{Steps: 9, Duration: 20 * time.Millisecond, Factor: 2}
+}

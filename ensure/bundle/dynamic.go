@@ -1,0 +1,85 @@
+package bundle
+
+import (
+	"context"
+	"fmt"
+	"maps"
+	"slices"
+
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apimachinery/pkg/api/meta"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/apimachinery/pkg/version"
+	"k8s.io/client-go/dynamic"
+
+	"github.com/kubekeep/kubekeep/ensure"
+	"github.com/kubekeep/kubekeep/internal/apply"
+	"github.com/kubekeep/kubekeep/internal/kinds"
+	"github.com/kubekeep/kubekeep/internal/resource"
+)
+
+// dynamicAPI is a cluster behind the caller's own clients.
+type dynamicAPI struct {
+	client dynamic.Interface
+	mapper meta.RESTMapper
+}
+
+func (d dynamicAPI) Resolve(_ context.Context, gvk schema.GroupVersionKind, fresh bool) (meta.RESTMapping, error) {
+	if fresh {
+		meta.MaybeResetRESTMapper(d.mapper)
+	}
+	mapping, err := d.mapper.RESTMapping(gvk.GroupKind(), gvk.Version)
+	if err != nil {
+		return meta.RESTMapping{}, err
+	}
+	return *mapping, nil
+}
+
+// Listable asks the mapper, which cannot name its kinds, about the built-in ones
+// and those of every CRD.
+func (d dynamicAPI) Listable(ctx context.Context) ([]meta.RESTMapping, error) {
+	listable := map[schema.GroupKind]meta.RESTMapping{}
+	add := func(mapping meta.RESTMapping) {
+		gvk := mapping.GroupVersionKind
+		other, known := listable[gvk.GroupKind()]
+		if !known || version.CompareKubeAwareVersionStrings(gvk.Version, other.GroupVersionKind.Version) > 0 {
+			listable[gvk.GroupKind()] = mapping
+		}
+	}
+	for _, gvk := range kinds.Listable() {
+		if mapping, err := d.Resolve(ctx, gvk, false); err == nil {
+			add(mapping)
+		}
+	}
+	if mapping, served := listable[kinds.CRD]; served {
+		crds, err := d.client.Resource(mapping.Resource).List(ctx, metav1.ListOptions{})
+		if apierrors.IsForbidden(err) {
+			crds = &unstructured.UnstructuredList{}
+		} else if err != nil {
+			return nil, fmt.Errorf("list CustomResourceDefinitions: %w", err)
+		}
+		for _, crd := range crds.Items {
+			for _, mapping := range kinds.Defined(crd.Object) {
+				add(mapping)
+			}
+		}
+	}
+	return slices.Collect(maps.Values(listable)), nil
+}
+
+func (d dynamicAPI) Client(at resource.Place, _ resource.Form) resource.Client {
+	client := d.client.Resource(at.GroupVersion().WithResource(at.Plural)).Namespace(at.Namespace)
+	return dynamicClient{apply.Adapt(ensure.Dynamic(client)), client}
+}
+
+type dynamicClient struct {
+	apply.Client
+	resource dynamic.ResourceInterface
+}
+
+func (c dynamicClient) List(ctx context.Context, selector string) (runtime.Object, error) {
+	return c.resource.List(ctx, metav1.ListOptions{LabelSelector: selector})
+}

@@ -1,0 +1,215 @@
+package bundle
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"slices"
+	"time"
+
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/apimachinery/pkg/util/sets"
+	"k8s.io/apimachinery/pkg/util/wait"
+
+	"github.com/kubekeep/kubekeep/internal/apply"
+	"github.com/kubekeep/kubekeep/internal/await"
+	"github.com/kubekeep/kubekeep/internal/kinds"
+	"github.com/kubekeep/kubekeep/internal/resource"
+)
+
+// gate makes every delete of a member: for a prune, a Delete, a rollback and a
+// cleanup. It judges the live object and deletes that very version, so whatever
+// changes the object also has it judged again.
+type gate struct {
+	op *operation
+	// doomed are the members to delete unless there is a reason to keep them.
+	doomed []*member
+	// staying are the bundle's other members.
+	staying []*member
+	// pruning means that the bundle stays. Its parent's Namespace must then stay too,
+	// and a fix must not queue behind a finalizer.
+	pruning bool
+
+	// found is the read that they come from, made after so many waits.
+	found  survey
+	waits  int
+	owners *owners
+}
+
+// newGate leaves out the candidates that only inherited the member label.
+func (op *operation) newGate(candidates, staying []*member, found survey) *gate {
+	g := &gate{op: op, staying: slices.Clip(staying), found: found, waits: op.waits, owners: newOwners(op)}
+	g.doom(g.withoutChildren(candidates))
+	return g
+}
+
+func (g *gate) doom(members []*member) {
+	for _, m := range members {
+		if m.uid == "" {
+			m.uid = m.live.GetUID()
+		}
+		g.doomed = append(g.doomed, m)
+	}
+}
+
+func (m *member) deleted() bool { return m.change.Action == Deleted }
+
+func (g *gate) uids() sets.Set[types.UID] {
+	uids := sets.New[types.UID]()
+	for _, m := range g.doomed {
+		uids.Insert(m.uid)
+	}
+	return uids
+}
+
+// hasWork reports whether anything is left to delete.
+func (g *gate) hasWork() bool { return slices.ContainsFunc(g.doomed, (*member).undecided) }
+
+// remaining returns the places that hold, or may hold, an object with the member label.
+func (g *gate) remaining() places {
+	left := filter(slices.Concat(g.staying, g.doomed), func(m *member) bool {
+		labelled := m.live != nil && m.live.GetLabels()[memberLabel] == g.op.applySet
+		return !m.deleted() && (labelled || m.readErr != nil)
+	})
+	return g.found.unreadable().with(placesOf(left))
+}
+
+// sift settles, without a write, the members that are kept or already going.
+func (g *gate) sift(ctx context.Context) {
+	for _, t := range deleteOrder() {
+		stage := filter(inTiers(g.doomed, t), (*member).undecided)
+		if len(stage) > 0 {
+			needed := g.needed()
+			g.op.each(stage, func(m *member) { g.judge(ctx, m, needed) })
+		}
+	}
+}
+
+// refresh reads the members again. A member that is new to the gate stays, unless
+// it is from a place that could not be read before.
+func (g *gate) refresh(ctx context.Context) {
+	members := slices.Concat(g.staying, filter(g.doomed, func(m *member) bool { return !m.deleted() }))
+	unread := g.found.unreadable()
+	g.found = g.op.read(ctx, g.op.record.places.with(placesOf(members)).listings(resource.Metadata), members)
+	g.waits = g.op.waits
+	g.owners = newOwners(g.op)
+	known := g.uids()
+	for _, m := range g.withoutChildren(g.found.others) {
+		_, wasUnread := unread[scopeOf(m.place)]
+		switch {
+		case m.live.GetUID() != "" && known.Has(m.live.GetUID()):
+		case wasUnread && g.pruning:
+			g.doom([]*member{m})
+		default:
+			g.staying = append(g.staying, m)
+		}
+	}
+	g.sift(ctx)
+}
+
+// remove deletes the doomed members in order. A failure keeps the later stages
+// from starting.
+func (g *gate) remove(ctx context.Context) error {
+	var unawaited []*member
+	for _, t := range deleteOrder() {
+		stage := inTiers(g.doomed, t)
+		if err := g.removeStage(ctx, stage); err != nil {
+			return err
+		}
+		// Their operator, or their conversion webhook, must stay for what could not be read.
+		if t == customResources && g.customKindIsUnreadable() {
+			return g.found.failure()
+		}
+		needsOperator := t == customResources || t == definitions
+		if !needsOperator || !g.hasWork() {
+			unawaited = append(unawaited, stage...)
+		} else if err := g.awaitGone(ctx, stage); err != nil {
+			return err
+		}
+	}
+	if g.op.options.waitGone {
+		if err := g.awaitGone(ctx, unawaited); err != nil {
+			return err
+		}
+	}
+	return g.found.failure()
+}
+
+func (g *gate) customKindIsUnreadable() bool {
+	return len(g.found.unreadable().where(func(at resource.Place) bool { return !kinds.BuiltIn(at.GroupVersionKind) })) > 0
+}
+
+func (g *gate) removeStage(ctx context.Context, stage []*member) error {
+	if slices.ContainsFunc(stage, (*member).undecided) {
+		if err := g.op.reclaim(ctx); err != nil {
+			return err
+		}
+		if g.waits != g.op.waits {
+			g.refresh(ctx)
+		}
+		needed := g.needed()
+		g.op.each(filter(stage, (*member).undecided), func(m *member) { g.judge(ctx, m, needed) })
+		g.detachDependents(ctx, filter(stage, (*member).undecided))
+		g.op.each(filter(stage, (*member).undecided), func(m *member) {
+			if ctx.Err() == nil {
+				g.removeOne(ctx, m, needed)
+				g.op.announce(m)
+			}
+		})
+	}
+	for _, m := range stage {
+		if m.undecided() {
+			return cmp.Or(failures(stage), await.Reason(ctx))
+		}
+		g.op.announce(m)
+	}
+	return failures(stage)
+}
+
+func (g *gate) removeOne(ctx context.Context, m *member, needed neededSet) {
+	if g.op.options.dryRun {
+		m.change.Action = Deleted
+		return
+	}
+	client := g.op.client(m.place, resource.Typed)
+	err := g.op.untilNoConflict(ctx, m, func() error {
+		g.judge(ctx, m, needed)
+		if !m.undecided() {
+			return nil
+		}
+		err := apply.DeleteVersion(ctx, client, m.live)
+		if err == nil {
+			m.change.Action = Deleted
+		}
+		return err
+	})
+	if err != nil {
+		m.fail(fmt.Errorf("delete: %w", err))
+	}
+}
+
+// untilNoConflict repeats a write that depends on m.live, which it reads again for
+// each attempt, as long as the object has changed or gone meanwhile.
+func (op *operation) untilNoConflict(ctx context.Context, m *member, write func() error) error {
+	backoff := wait.Backoff{Steps: 12, Duration: time.Millisecond, Factor: 1.5}
+	for {
+		err := write()
+		outdated := apierrors.IsConflict(err) || apierrors.IsNotFound(err)
+		if !outdated || backoff.Steps == 0 || await.Sleep(ctx, backoff.Step()) != nil {
+			return err
+		}
+		if err := op.readAgain(ctx, m); err != nil {
+			return err
+		}
+	}
+}
+
+// readAgain replaces m.live with the whole object as it is now.
+func (op *operation) readAgain(ctx context.Context, m *member) error {
+	live, err := apply.Find(ctx, op.cluster.api.Client(m.place, resource.Typed), m.name())
+	if err == nil {
+		m.live = live
+	}
+	return err
+}

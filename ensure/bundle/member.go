@@ -1,0 +1,113 @@
+package bundle
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+
+	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/apimachinery/pkg/types"
+
+	"github.com/kubekeep/kubekeep/ensure"
+	"github.com/kubekeep/kubekeep/internal/apply"
+	"github.com/kubekeep/kubekeep/internal/batch"
+	"github.com/kubekeep/kubekeep/internal/resource"
+)
+
+// member is one object that a call reads, writes or deletes.
+type member struct {
+	// change is its line in the report. Its Action is empty until that is known.
+	change Change
+	place  resource.Place
+	tier   tier
+	// live is the object as last seen. It is nil if there was none, or with readErr.
+	live    apply.Object
+	readErr error
+	// uid is the object that a gate may delete.
+	uid types.UID
+	// announced is set once Progress has been told.
+	announced bool
+	// allowDataLoss is the call's option, or the one that For gave this object.
+	allowDataLoss bool
+
+	// The rest is for a given object only.
+	source ensure.Object
+	job    apply.Job
+	// inSync is the action to report if the plan found that it needs no write.
+	inSync ensure.Action
+	// mustRead means that live will not do as the start of a write.
+	mustRead bool
+	outcome  apply.Outcome
+}
+
+func (op *operation) newMember(at resource.Place, name string) *member {
+	return &member{
+		change:        Change{GVK: at.GroupVersionKind, Namespace: at.Namespace, Name: name},
+		place:         at,
+		tier:          tierOf(at.GroupVersionKind),
+		allowDataLoss: op.options.allowDataLoss,
+	}
+}
+
+// identity is the same under every API version.
+type identity struct {
+	kind            schema.GroupKind
+	namespace, name string
+}
+
+func (m *member) name() string { return m.change.Name }
+
+func (m *member) identity() identity {
+	return identity{m.place.GroupKind(), m.place.Namespace, m.name()}
+}
+
+func (m *member) ref() apply.Ref {
+	return apply.Ref{GVK: m.place.GroupVersionKind, Namespace: m.place.Namespace, Name: m.name()}
+}
+
+// undecided reports whether the call has yet to do anything with the member.
+func (m *member) undecided() bool { return m.change.Action == "" }
+
+func (m *member) failed() bool { return m.change.Err != nil }
+
+// written reports whether this call created or changed the object.
+func (m *member) written() bool {
+	action := m.outcome.Action
+	return action == ensure.Created || action == ensure.Updated || action == ensure.Recreated
+}
+
+// fail does nothing if err is nil.
+func (m *member) fail(err error) {
+	if err != nil {
+		m.change.Action = Failed
+		m.change.Err = err
+	}
+}
+
+func filter(members []*member, keep func(*member) bool) (found []*member) {
+	for _, m := range members {
+		if keep(m) {
+			found = append(found, m)
+		}
+	}
+	return found
+}
+
+// failures joins the members' errors, each under its object's name.
+func failures(members []*member) error {
+	var errs []error
+	for _, m := range filter(members, (*member).failed) {
+		errs = append(errs, fmt.Errorf("%s: %w", m.ref(), m.change.Err))
+	}
+	return batch.Join(errs...)
+}
+
+func reportOn(members []*member) (report Report) {
+	report.Changes = slices.Grow(report.Changes, len(members))
+	for _, m := range members {
+		change := m.change
+		change.Action = cmp.Or(change.Action, Skipped)
+		report.Changes = append(report.Changes, change)
+	}
+	return report
+}
