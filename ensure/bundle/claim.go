@@ -46,6 +46,9 @@ type claim struct {
 
 func (c *claim) held() bool { return c.stopRenewing != nil }
 
+// taken reports whether the call holds the claim or has held it.
+func (c *claim) taken() bool { return c.token != "" }
+
 // seenClaim is what a Cluster remembers of a claim, so that calls with short
 // deadlines can outlast one between them.
 type seenClaim struct {
@@ -202,8 +205,7 @@ func (op *operation) release(ctx context.Context, change func(*record)) error {
 	}
 	latest := c.stopRenewing()
 	c.stopRenewing = nil
-	_, lapsed := c.fence.currentTerm()
-	c.fence.close(nil)
+	expires := c.fence.close(nil)
 
 	ctx, cancel := closing(ctx)
 	defer cancel()
@@ -229,7 +231,7 @@ func (op *operation) release(ctx context.Context, change func(*record)) error {
 		return err
 	}
 	op.cluster.claims.Add(op.id, seenClaim{abandoned: c.token})
-	if lapsed != nil || intended.deleted {
+	if time.Now().After(expires) || intended.deleted {
 		return err
 	}
 	// The work was done under the claim, which will expire by itself. A new webhook
@@ -246,7 +248,7 @@ func closing(ctx context.Context) (context.Context, context.CancelFunc) {
 // this one last read or released the parent.
 func (op *operation) checkLatest(r record) error {
 	c := &op.claim
-	failedRelease := op.record.holder() == c.token && c.token != ""
+	failedRelease := c.taken() && op.record.holder() == c.token
 	known := r.revision == op.record.revision || (failedRelease && r.revision == c.earlier)
 	sameParent := r.exists() && op.record.exists() && r.stored.UID == op.record.stored.UID
 	if !known || !sameParent || r.deleted != op.record.deleted {

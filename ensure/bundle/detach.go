@@ -10,6 +10,9 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/sets"
+
+	"github.com/kubekeep/kubekeep/internal/kinds"
+	"github.com/kubekeep/kubekeep/internal/resource"
 )
 
 // detachDependents takes from the other members each owner reference that leads to
@@ -17,6 +20,12 @@ import (
 // for a member that stays, its owners fail instead of going.
 func (g *gate) detachDependents(ctx context.Context, going []*member) {
 	if g.op.options.dryRun || len(going) == 0 {
+		return
+	}
+	if g.found.cannotRead(holdsVolumes) {
+		for _, m := range going {
+			m.fail(fmt.Errorf("not deleted, as it may own a volume: %w", g.found.failure()))
+		}
 		return
 	}
 	uids := sets.New[types.UID]()
@@ -43,6 +52,10 @@ func (g *gate) detachDependents(ctx context.Context, going []*member) {
 	for _, m := range going {
 		m.fail(held[m.uid])
 	}
+}
+
+func holdsVolumes(at resource.Place) bool {
+	return at.GroupKind() == kinds.VolumeClaim || at.GroupKind() == kinds.Volume
 }
 
 // detach returns those of going that m depends on. Beside an error, it may still.

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"maps"
 	"slices"
+	"strings"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/api/meta"
@@ -67,7 +68,9 @@ func (d dynamicAPI) Listable(ctx context.Context) ([]meta.RESTMapping, error) {
 			}
 		}
 	}
-	return slices.Collect(maps.Values(listable)), nil
+	return slices.SortedFunc(maps.Values(listable), func(a, b meta.RESTMapping) int {
+		return strings.Compare(a.Resource.String(), b.Resource.String())
+	}), nil
 }
 
 func (d dynamicAPI) Client(at resource.Place, _ resource.Form) resource.Client {

@@ -49,16 +49,19 @@ func (f *fence) openUntil(expires time.Time) {
 	f.failure = nil
 }
 
-// close ends the term now. Writes then fail with cause, if there is one.
-func (f *fence) close(cause error) {
+// close ends the term now, and returns when it would have. Writes then fail with
+// cause, if there is one.
+func (f *fence) close(cause error) (expires time.Time) {
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	if f.timer != nil {
 		f.timer.Stop()
 		f.endTerm()
 	}
+	expires = f.expires
 	f.expires = time.Time{}
 	f.failure = cause
+	return expires
 }
 
 func (f *fence) renewalFailed(err error) {

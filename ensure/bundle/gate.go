@@ -118,7 +118,7 @@ func (g *gate) remove(ctx context.Context) error {
 			return err
 		}
 		// Their operator, or their conversion webhook, must stay for what could not be read.
-		if t == customResources && g.customKindIsUnreadable() {
+		if t == customResources && g.found.cannotRead(isCustom) {
 			return g.found.failure()
 		}
 		needsOperator := t == customResources || t == definitions
@@ -136,9 +136,7 @@ func (g *gate) remove(ctx context.Context) error {
 	return g.found.failure()
 }
 
-func (g *gate) customKindIsUnreadable() bool {
-	return len(g.found.unreadable().where(func(at resource.Place) bool { return !kinds.BuiltIn(at.GroupVersionKind) })) > 0
-}
+func isCustom(at resource.Place) bool { return !kinds.BuiltIn(at.GroupVersionKind) }
 
 func (g *gate) removeStage(ctx context.Context, stage []*member) error {
 	if slices.ContainsFunc(stage, (*member).undecided) {

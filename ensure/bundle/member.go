@@ -20,8 +20,9 @@ type member struct {
 	change Change
 	place  resource.Place
 	tier   tier
-	// live is the object as last seen. It is nil if there was none, or with readErr.
-	live    apply.Object
+	// live is the object as last seen. It is nil if there was none.
+	live apply.Object
+	// readErr is why the last read did not see it.
 	readErr error
 	// uid is the object that a gate may delete.
 	uid types.UID

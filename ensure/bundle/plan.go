@@ -102,6 +102,8 @@ func (in *install) planOne(ctx context.Context, m *member) {
 	m.mustRead = m.readErr != nil || (inOtherVersion(m) && !m.job.DryRun)
 	var err error
 	switch {
+	case m.readErr != nil:
+		m.live = nil
 	case metadataOnly(m.live): // the Cluster remembers that this very version needs no write
 		err = m.job.Vet(m.live)
 		m.inSync = ensure.Unchanged

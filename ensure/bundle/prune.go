@@ -15,7 +15,7 @@ func (in *install) prune(ctx context.Context) error {
 		return in.end(ctx, nil)
 	}
 	in.pruning = true
-	if len(in.stale.found.unreadable()) > 0 { // the writes may have mended that
+	if in.claim.taken() && len(in.stale.found.unreadable()) > 0 { // the writes may have mended that
 		in.stale.refresh(ctx)
 	}
 	if err := in.stale.remove(ctx); err != nil {

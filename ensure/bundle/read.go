@@ -62,6 +62,10 @@ func (s survey) unreadable() places {
 	return failed
 }
 
+func (s survey) cannotRead(some func(resource.Place) bool) bool {
+	return len(s.unreadable().where(some)) > 0
+}
+
 // failure joins the errors of those places.
 func (s survey) failure() error {
 	var errs []error
@@ -88,21 +92,22 @@ func (op *operation) read(ctx context.Context, listings []*listing, members []*m
 	}
 	unseen := make(map[identity]*member, len(members))
 	for _, m := range members {
-		m.live = nil
 		m.readErr = nil
 		unseen[m.identity()] = m
 	}
 	found := survey{listings: listings}
 	for _, l := range listings {
 		for _, obj := range l.objects {
-			if m := unseen[identity{l.place.GroupKind(), l.place.Namespace, obj.GetName()}]; m != nil {
+			id := identity{l.place.GroupKind(), l.place.Namespace, obj.GetName()}
+			if m := unseen[id]; m != nil {
 				m.live = obj
+				delete(unseen, id)
 			} else {
 				found.others = append(found.others, op.foundMember(l.served, obj))
 			}
 		}
 	}
-	missing := filter(members, func(m *member) bool { return m.live == nil })
+	missing := filter(members, func(m *member) bool { return unseen[m.identity()] != nil })
 	op.each(missing, func(m *member) { op.get(ctx, byScope[scopeOf(m.place)], m) })
 	return found
 }
@@ -169,12 +174,17 @@ func metadataOnly(obj apply.Object) bool {
 func (op *operation) get(ctx context.Context, l *listing, m *member) {
 	switch {
 	case l.unserved:
+		m.live = nil
 	case errors.Is(l.err, context.DeadlineExceeded):
 		m.readErr = l.err
 	default:
 		ctx, cancel := within(ctx, l.timeout)
 		defer cancel()
-		m.live, m.readErr = apply.Find(ctx, op.cluster.api.Client(l.served, min(l.form, resource.Typed)), m.name())
+		live, err := apply.Find(ctx, op.cluster.api.Client(l.served, min(l.form, resource.Typed)), m.name())
+		m.readErr = err
+		if err == nil {
+			m.live = live
+		}
 	}
 }
 
@@ -184,21 +194,16 @@ func (op *operation) list(ctx context.Context, listings []*listing) {
 	const manyNamespaces = 8
 	byKind := map[resource.Place][]*listing{}
 	for _, l := range listings {
-		everywhere := l.place
-		everywhere.Namespace = ""
-		byKind[everywhere] = append(byKind[everywhere], l)
+		byKind[everywhere(l.place)] = append(byKind[everywhere(l.place)], l)
 	}
 	var narrow, wide []*listing
-	for everywhere, parts := range byKind {
+	for _, l := range listings {
+		parts := byKind[everywhere(l.place)]
 		if len(parts) < manyNamespaces {
-			narrow = append(narrow, parts...)
-			continue
+			narrow = append(narrow, l)
+		} else if l == parts[0] {
+			wide = append(wide, join(parts))
 		}
-		all := &listing{place: everywhere, served: everywhere, form: resource.Metadata, timeout: parts[0].timeout}
-		for _, part := range parts {
-			all.form = min(all.form, part.form)
-		}
-		wide = append(wide, all)
 	}
 	op.listEach(ctx, slices.Concat(wide, narrow))
 	var forbidden []*listing
@@ -210,6 +215,21 @@ func (op *operation) list(ctx context.Context, listings []*listing) {
 		}
 	}
 	op.listEach(ctx, forbidden)
+}
+
+func everywhere(at resource.Place) resource.Place {
+	at.Namespace = ""
+	return at
+}
+
+// join returns the cluster-wide listing that serves these, which are of one kind.
+func join(parts []*listing) *listing {
+	at := everywhere(parts[0].place)
+	all := &listing{place: at, served: at, form: resource.Metadata, timeout: parts[0].timeout}
+	for _, part := range parts {
+		all.form = min(all.form, part.form)
+	}
+	return all
 }
 
 // divide hands the result of a cluster-wide listing to those of its namespaces.

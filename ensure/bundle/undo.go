@@ -59,7 +59,7 @@ func (m *member) standIn() *member {
 // which it may have created, may be in use by the call that did.
 func (in *install) needsUndoing() bool {
 	wrote := func(m *member) bool { return !m.job.DryRun && (m.written() || m.outcome.Unconfirmed) }
-	return in.claim.held() || (in.claim.token != "" && slices.ContainsFunc(in.located, wrote))
+	return in.claim.held() || (in.claim.taken() && slices.ContainsFunc(in.located, wrote))
 }
 
 // rollBack undoes the writes of a failed call, and puts the result in its report.
@@ -115,7 +115,7 @@ func (in *install) rollBack(ctx context.Context) error {
 
 // cleanup returns the function that deletes what this call created.
 func (in *install) cleanup(ctx context.Context) ensure.Cleanup {
-	if in.claim.token == "" {
+	if !in.claim.taken() {
 		return apply.NoCleanup
 	}
 	template := in.newUndoing(in.operation)

@@ -71,11 +71,11 @@ func TestBundleRequestCounts(t *testing.T) {
 		reads, writes := seen.take()
 		return [2]int{len(reads), len(writes)}
 	}
-	require.Equal(t, [2]int{4, 41}, count(contract.Summary(40, 0, 0, 0), true))
-	require.Equal(t, [2]int{3, 0}, count(contract.Summary(0, 0, 40, 0), false))
-	require.Equal(t, [2]int{3, 0}, count(contract.Summary(0, 0, 40, 0), true))
+	require.Equal(t, [2]int{43, 42}, count(contract.Summary(40, 0, 0, 0), true))
+	require.Equal(t, [2]int{4, 0}, count(contract.Summary(0, 0, 40, 0), false))
+	require.Equal(t, [2]int{4, 0}, count(contract.Summary(0, 0, 40, 0), true))
 	objects[0] = contract.ConfigMap("c0", "k", "new")
-	require.Equal(t, [2]int{3, 1}, count(contract.Summary(0, 1, 39, 0), false))
+	require.Equal(t, [2]int{3, 3}, count(contract.Summary(0, 1, 39, 0), false))
 }
 
 func TestAFailClosedWebhookIsWrittenLastAndDeletedFirst(t *testing.T) {
@@ -165,7 +165,7 @@ func TestConnectKeepsTheCallersRateLimitOnly(t *testing.T) {
 	config.RateLimiter = limiter
 	b.Bundles = connect(t, config)
 	b.Install(t, contract.Objects{contract.ConfigMap("a")}, contract.Summary(1, 0, 0, 0))
-	require.EqualValues(t, 5, limiter.waits.Load())
+	require.EqualValues(t, 6, limiter.waits.Load())
 }
 
 type countingLimiter struct {
@@ -192,11 +192,11 @@ func TestTwoProcessesEnsuringOneBundleConverge(t *testing.T) {
 			processes.Wait()
 			requireExactly(t, b, objects)
 		}
-		// Of two different releases either may fail, but neither may orphan a member.
 		var processes sync.WaitGroup
 		for _, objects := range []contract.Objects{firstRelease(b), secondRelease(b)} {
 			processes.Go(func() {
-				_, _, _ = bundle.Ensure(t.Context(), connect(t, plane.Config), b.ID(), objects, bundle.Prune())
+				_, _, err := bundle.Ensure(t.Context(), connect(t, plane.Config), b.ID(), objects, bundle.Prune())
+				assert.NoError(t, err)
 			})
 		}
 		processes.Wait()

@@ -11,8 +11,10 @@ import (
 
 	"github.com/stretchr/testify/require"
 	rbacv1 "k8s.io/api/rbac/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/apimachinery/pkg/types"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/kubekeep/kubekeep/ensure"
@@ -63,6 +65,13 @@ func requireExactly(t *testing.T, b contract.Backend, objects contract.Objects) 
 	b.TakeWrites()
 	b.Install(t, objects, contract.Summary(0, 0, len(objects), 0), bundle.Prune())
 	require.Zero(t, b.TakeWrites())
+}
+
+// expireClaim does at once what another call would do after 15 seconds.
+func expireClaim(t *testing.T, b contract.Backend) {
+	patch := []byte(`{"metadata": {"annotations": {"kubekeep/claim": null}}}`)
+	_, err := b.ConfigMaps().Patch(t.Context(), "kubekeep.app", types.MergePatchType, patch, metav1.PatchOptions{})
+	require.NoError(t, client.IgnoreNotFound(err))
 }
 
 func TestEveryFaultIsSurvived(t *testing.T) {
@@ -120,12 +129,14 @@ func TestEveryFaultIsSurvived(t *testing.T) {
 		if err := step(b, faulty, broken, append(opts, bundle.Concurrency(1))...); err != nil {
 			require.ErrorIs(t, err, errInjected)
 		}
+		expireClaim(t, b)
 		require.NoError(t, step(b, b.Bundles, next))
 		if objects := releases(b)[next]; objects != nil {
 			requireExactly(t, b, objects)
 		} else {
 			require.Empty(t, slices.DeleteFunc(labelled(t, b), func(name string) bool { return strings.HasPrefix(name, "Namespace ") }))
-			contract.Absent(t, b.ConfigMaps(), "kubekeep.app")
+			_, err := bundle.Get(t.Context(), b.Bundles, b.ID())
+			require.True(t, apierrors.IsNotFound(err), err)
 		}
 		if broken > 0 {
 			contract.Read(t, b.ConfigMaps(), "foreign")

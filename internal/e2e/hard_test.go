@@ -108,7 +108,7 @@ func TestOverloadAndServerErrors(t *testing.T) {
 	b.Bundles = refusing(http.StatusServiceUnavailable, http.Header{}, func(r *http.Request) bool { return r.Method == http.MethodPatch && everyOther(r) })
 	report, _, err := bundle.Ensure(t.Context(), b.Bundles, b.ID(), secrets(6, "2"), bundle.Prune())
 	require.True(t, apierrors.IsServiceUnavailable(err), err)
-	require.Equal(t, contract.Summary(0, 3, 0, 0), report.Summary())
+	require.Equal(t, contract.Summary(0, 3, 0, 0)+", 3 failed", report.Summary())
 	b.Install(t, secrets(6, "2"), contract.Summary(0, 3, 3, 4), bundle.Prune(), retryAll())
 }
 
@@ -155,7 +155,7 @@ func TestTheDocumentedVerbsAreEnough(t *testing.T) {
 		report, _, err := bundle.Ensure(t.Context(), b.Bundles, b.ID(), secrets(5, "3"), bundle.RollbackOnError(),
 			bundle.For(nil, ensure.ReadyWhen(func(*corev1.Secret) (bool, error) { return false, assert.AnError })))
 		require.ErrorIs(t, err, assert.AnError)
-		require.Equal(t, contract.Summary(0, 0, 0, 0), report.Summary())
+		require.Equal(t, contract.Summary(0, 0, 0, 0)+", 5 failed", report.Summary())
 		require.Len(t, b.Members(t), 3)
 		for range 2 {
 			_, err = bundle.Delete(t.Context(), b.Bundles, b.ID())

@@ -24,19 +24,6 @@ import (
 	"github.com/kubekeep/kubekeep/internal/tree"
 )
 
-// A Cluster tells by this that the cluster is busy.
-func TestAListsVersionMovesWithAWriteToAnotherKind(t *testing.T) {
-	b := newBackend(t)
-	version := func() string {
-		list, err := b.Client.CoreV1().ConfigMaps(b.Namespace).List(t.Context(), metav1.ListOptions{})
-		require.NoError(t, err)
-		return list.ResourceVersion
-	}
-	before := version()
-	contract.Must(t, b.Secrets(), contract.Secret("s"), ensure.Created)
-	require.NotEqual(t, before, version())
-}
-
 type countedBody struct {
 	io.ReadCloser
 	bytes *atomic.Int64
@@ -85,17 +72,6 @@ func TestALargeMemberIsReadWholeOnlyAfterAChange(t *testing.T) {
 	b.Install(t, objects, contract.Summary(0, 1, 0, 0))
 	require.NoError(t, ensure.Delete(t.Context(), b.ConfigMaps(), "a"))
 	b.Install(t, objects, contract.Summary(1, 0, 0, 0))
-}
-
-func TestATerminatingMemberSeenAsMetadataIsRefusedBeforeAnyWrite(t *testing.T) {
-	b, large := newBackend(t), contract.ConfigMap("a", "k", strings.Repeat("x", 200_000))
-	large.Finalizers = []string{"example.com/slow"}
-	b.Install(t, contract.Objects{large}, contract.Summary(1, 0, 0, 0))
-	require.NoError(t, ensure.Delete(t.Context(), b.ConfigMaps(), "a"))
-	b.TakeWrites()
-	_, _, err := bundle.Ensure(t.Context(), b.Bundles, b.ID(), contract.Objects{large, contract.Secret("s")})
-	require.ErrorIs(t, err, ensure.ErrTerminating)
-	require.Zero(t, b.TakeWrites())
 }
 
 func TestANamespaceIsNeverReadAsMetadata(t *testing.T) {

@@ -1,0 +1,337 @@
+package bundle_test
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"flag"
+	"fmt"
+	"io"
+	"math/rand/v2"
+	"slices"
+	"strings"
+	"sync"
+	"sync/atomic"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+
+	"github.com/kubekeep/kubekeep/ensure"
+	"github.com/kubekeep/kubekeep/ensure/bundle"
+	"github.com/kubekeep/kubekeep/internal/contract"
+)
+
+var simulationSeeds = flag.Int("seeds", 60, "how many runs of the simulation to make")
+
+// simulation runs three processes that call Ensure and Delete on one bundle. Every
+// request waits for its turn, and a seeded scheduler picks which goes next, whether
+// it or its reply is lost, when time passes, and when a process is killed.
+type simulation struct {
+	*world
+	random *rand.Rand
+	// sabotage, if set, returns a hook that takes a safeguard from one process.
+	sabotage func() hook
+
+	mu      sync.Mutex
+	parked  []*parkedRequest
+	running int
+	log     []string
+	fault   error
+	// outcomes counts how the calls ended.
+	outcomes map[string]int
+}
+
+type parkedRequest struct {
+	process int
+	request *request
+	fate    chan fate
+}
+
+type fate int
+
+const (
+	served fate = iota
+	requestLost
+	replyLost
+	killed
+)
+
+func (s *simulation) note(format string, args ...any) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.log = append(s.log, time.Now().Format("04:05.000 ")+fmt.Sprintf(format, args...))
+}
+
+func (s *simulation) fail(kind, err error) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if err != nil && s.fault == nil {
+		s.fault = errors.Join(kind, err)
+		s.log = append(s.log, "FAULT")
+	}
+}
+
+// start returns the Cluster of a new process, and whether it has been killed.
+func (s *simulation) start(process int) (*bundle.Cluster, *atomic.Bool) {
+	dead := &atomic.Bool{}
+	sabotage := hook(func(_ context.Context, _ *request, send func() error) error { return send() })
+	if s.sabotage != nil {
+		sabotage = s.sabotage()
+	}
+	return intercepted(s.Cluster, func(ctx context.Context, r *request, send func() error) error {
+		if dead.Load() {
+			return io.ErrUnexpectedEOF
+		}
+		fate, err := s.awaitTurn(ctx, &parkedRequest{process, r, make(chan fate)})
+		if err != nil {
+			return err
+		}
+		if fate == served || fate == replyLost {
+			err = sabotage(ctx, r, send)
+			if r.verb != "get" && r.verb != "list" {
+				s.fail(nil, s.checkNothingLost())
+			}
+		}
+		dead.Store(fate == killed)
+		if fate != served {
+			err = io.ErrUnexpectedEOF
+		}
+		s.note("%d: %s: fate %d, %v", process, r, fate, err)
+		return err
+	}), dead
+}
+
+func (s *simulation) awaitTurn(ctx context.Context, p *parkedRequest) (fate, error) {
+	s.mu.Lock()
+	s.parked = append(s.parked, p)
+	s.mu.Unlock()
+	defer func() {
+		s.mu.Lock()
+		defer s.mu.Unlock()
+		s.parked = slices.DeleteFunc(s.parked, func(other *parkedRequest) bool { return other == p })
+	}()
+	select {
+	case fate := <-p.fate:
+		return fate, nil
+	case <-ctx.Done():
+		return requestLost, ctx.Err()
+	}
+}
+
+// commonOptions has one request at a time, so that a seed fixes their order.
+func commonOptions() []bundle.Option {
+	return []bundle.Option{bundle.Concurrency(1), bundle.For(bundle.Kind("Secret"), ensure.Initial("data.k"))}
+}
+
+// call makes one random call for a process, which installs the version of its own number.
+func (s *simulation) call(process int, cluster *bundle.Cluster, random *rand.Rand) error {
+	ctx, cancel := context.WithTimeout(s.t.Context(), time.Duration(5+random.IntN(90))*time.Second)
+	defer cancel()
+	opts := commonOptions()
+	if random.IntN(5) == 0 {
+		_, err := bundle.Delete(ctx, cluster, simulatedID, opts...)
+		if err == nil {
+			s.fail(errPartial, s.checkHolds(nil, true))
+		}
+		return err
+	}
+	prune := random.IntN(4) > 0
+	if prune {
+		opts = append(opts, bundle.Prune())
+	}
+	if random.IntN(2) == 0 {
+		opts = append(opts, bundle.RollbackOnError())
+	}
+	if random.IntN(2) == 0 {
+		checks := 1 + random.IntN(4)
+		verdict := []error{nil, nil, assert.AnError}[random.IntN(3)]
+		opts = append(opts, bundle.For(func(obj ensure.Object) bool { return obj.GetName() == "a" }, ensure.ReadyWhen(func(*corev1.ConfigMap) (bool, error) {
+			checks--
+			if checks > 0 {
+				return false, nil
+			}
+			return true, verdict
+		})))
+	}
+	_, cleanup, err := bundle.Ensure(ctx, cluster, simulatedID, release(process), opts...)
+	if err == nil {
+		s.fail(errPartial, s.checkHolds(release(process), prune))
+	}
+	if random.IntN(5) == 0 {
+		err = errors.Join(err, cleanup())
+	}
+	return err
+}
+
+func (s *simulation) runProcess(process int, random *rand.Rand) {
+	cluster, dead := s.start(process)
+	for range 3 {
+		if dead.Load() {
+			cluster, dead = s.start(process)
+		}
+		err := s.call(process, cluster, random)
+		s.note("%d returns %v", process, err)
+		s.mu.Lock()
+		for name, happened := range map[string]bool{
+			"nil": err == nil, "busy": errors.Is(err, bundle.ErrBusy), "superseded": errors.Is(err, bundle.ErrSuperseded), "killed": dead.Load(),
+		} {
+			if happened {
+				s.outcomes[name]++
+			}
+		}
+		s.mu.Unlock()
+	}
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.running--
+}
+
+// schedule takes one step, and reports whether any process still runs.
+func (s *simulation) schedule() bool {
+	synctest.Wait()
+	s.mu.Lock()
+	parked := slices.SortedFunc(slices.Values(s.parked), func(a, b *parkedRequest) int {
+		return cmp.Or(a.process-b.process, cmp.Compare(a.request.String(), b.request.String()))
+	})
+	running := s.running
+	s.mu.Unlock()
+	switch roll := s.random.IntN(1000); {
+	case len(parked) == 0:
+		time.Sleep(time.Second)
+	case roll < 4:
+		time.Sleep(time.Duration(1+s.random.IntN(20)) * time.Second)
+	case roll < 60:
+		time.Sleep(100 * time.Millisecond)
+	case roll < 85:
+		s.meddle(s.random)
+	default:
+		outcome := served
+		if roll < 115 {
+			outcome = []fate{requestLost, replyLost, replyLost, killed}[s.random.IntN(4)]
+		}
+		parked[s.random.IntN(len(parked))].fate <- outcome
+	}
+	return running > 0
+}
+
+func (s *simulation) run() {
+	if s.random.IntN(4) > 0 { // it starts from a release whose claim has an owner
+		_, _, err := bundle.Ensure(s.t.Context(), s.Bundles, simulatedID, release(0), commonOptions()...)
+		require.NoError(s.t, err)
+		b := backend(s.Cluster)
+		b.Change(s.t, contract.Claim("data", ""), contract.OwnedBy(b.Live(s.t, contract.ConfigMap("only-0"))))
+		s.fail(nil, s.checkNothingLost())
+	}
+	s.running = 3
+	for process := range 3 {
+		go s.runProcess(process, rand.New(rand.NewPCG(s.random.Uint64(), 0)))
+	}
+	for more := true; more; {
+		more = s.schedule()
+	}
+	var last contract.Objects
+	var err error
+	if s.random.IntN(2) == 0 {
+		last = release(3)
+		_, _, err = bundle.Ensure(s.t.Context(), s.Bundles, simulatedID, last, bundle.Prune())
+	} else {
+		_, err = bundle.Delete(s.t.Context(), s.Bundles, simulatedID)
+	}
+	s.fail(nil, s.checkNothingLost())
+	s.fail(errOrphan, errors.Join(err, s.checkHolds(last, true)))
+	// Nor is a kept member an orphan: once it may go, a Delete finds it.
+	for _, obj := range s.objects() {
+		backend(s.Cluster).Change(s.t, obj, func(u *unstructured.Unstructured) {
+			unstructured.RemoveNestedField(u.Object, "metadata", "annotations", "helm.sh/resource-policy")
+		})
+	}
+	clear(s.protected)
+	_, err = bundle.Delete(s.t.Context(), s.Bundles, simulatedID, bundle.AllowDataLoss())
+	s.fail(errOrphan, errors.Join(err, s.checkHolds(nil, true)))
+}
+
+func simulate(t *testing.T, seed int, sabotage func() hook, outcomes map[string]int) (s *simulation) {
+	synctest.Test(t, func(t *testing.T) {
+		s = &simulation{world: newWorld(t), random: rand.New(rand.NewPCG(uint64(seed), 1)), sabotage: sabotage, outcomes: outcomes}
+		s.run()
+	})
+	return s
+}
+
+func TestSimulatedRivalsLoseNothing(t *testing.T) {
+	outcomes := map[string]int{}
+	for seed := range *simulationSeeds {
+		s := simulate(t, seed, nil, outcomes)
+		require.NoError(t, s.fault, "seed %d:\n%s", seed, strings.Join(s.log, "\n"))
+	}
+	t.Log(outcomes)
+	for _, outcome := range []string{"nil", "busy", "superseded", "killed"} {
+		require.Positive(t, outcomes[outcome], outcome)
+	}
+}
+
+// withoutClaim shows a process only its own claim and revision, and lets it write
+// over any version of the parent.
+func withoutClaim() hook {
+	var own map[string]string
+	return func(_ context.Context, r *request, send func() error) error {
+		if r.isForParent() && r.object != nil {
+			own = r.object.GetAnnotations()
+			r.object.SetResourceVersion("")
+		}
+		err := send()
+		if r.isForParent() && err == nil && len(r.reply) > 0 {
+			for _, key := range []string{"kubekeep/claim", "kubekeep/revision"} {
+				contract.Annotated(r.reply[0], key, own[key])
+			}
+		}
+		return err
+	}
+}
+
+// withoutPreconditions has the gate delete on the word of an old read.
+func withoutPreconditions() hook {
+	return func(_ context.Context, r *request, send func() error) error {
+		if r.deletion != nil && !r.isForParent() {
+			r.deletion.Preconditions.ResourceVersion = nil
+		}
+		return send()
+	}
+}
+
+// withoutJudging hides from the gate what it would keep an object for.
+func withoutJudging() hook {
+	return func(_ context.Context, r *request, send func() error) error {
+		err := send()
+		for _, obj := range r.reply {
+			unstructured.RemoveNestedField(obj.Object, "metadata", "annotations", "helm.sh/resource-policy")
+		}
+		return err
+	}
+}
+
+func TestTheSimulationFailsWithoutEachSafeguard(t *testing.T) {
+	for name, test := range map[string]struct {
+		sabotage func() hook
+		want     error
+	}{
+		"the claim":                {withoutClaim, errPartial},
+		"the gate's preconditions": {withoutPreconditions, errLost},
+		"the gate's judgement":     {withoutJudging, errLost},
+	} {
+		t.Run(name, func(t *testing.T) {
+			for seed := range 200 {
+				if s := simulate(t, seed, test.sabotage, map[string]int{}); errors.Is(s.fault, test.want) {
+					t.Logf("seed %d: %v", seed, s.fault)
+					return
+				}
+			}
+			require.Fail(t, "no run went wrong")
+		})
+	}
+}

@@ -1,0 +1,107 @@
+package e2e_test
+
+import (
+	"bytes"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"strings"
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/kubekeep/kubekeep/ensure"
+	"github.com/kubekeep/kubekeep/ensure/bundle"
+	"github.com/kubekeep/kubekeep/ensure/manifest"
+	"github.com/kubekeep/kubekeep/internal/contract"
+)
+
+// formatV1Commit is the release that wrote format v1.
+const formatV1Commit = "020b50a"
+
+// released is a program built on that release.
+type released string
+
+func buildReleased(t *testing.T) released {
+	t.Helper()
+	archive, err := exec.CommandContext(t.Context(), "git", "-C", repositoryRoot, "archive", formatV1Commit).Output()
+	if err != nil {
+		require.Empty(t, os.Getenv("CI"), "this checkout lacks commit %s: %v", formatV1Commit, err)
+		t.Skipf("this checkout lacks commit %s: %v", formatV1Commit, err)
+	}
+	dir := t.TempDir()
+	unpack := exec.CommandContext(t.Context(), "tar", "-x", "-C", dir)
+	unpack.Stdin = bytes.NewReader(archive)
+	run(t, unpack)
+	require.NoError(t, os.CopyFS(filepath.Join(dir, "v1"), os.DirFS("testdata/v1")))
+	binary := filepath.Join(dir, "program")
+	run(t, exec.CommandContext(t.Context(), "go", "build", "-C", dir, "-o", binary, "./v1"))
+	return released(binary)
+}
+
+func (r released) do(t *testing.T, b contract.Backend, verb, manifest string) string {
+	t.Helper()
+	command := exec.CommandContext(t.Context(), string(r), plane.Kubeconfig, b.Namespace, verb)
+	command.Stdin = strings.NewReader(manifest)
+	return run(t, command)
+}
+
+func parseAll(t *testing.T, text string) (objects contract.Objects) {
+	parsed, err := manifest.Parse("test.yaml", []byte(text))
+	require.NoError(t, err)
+	for _, obj := range parsed {
+		objects = append(objects, obj)
+	}
+	return objects
+}
+
+func TestBundlesOfFormatV1(t *testing.T) {
+	v1 := buildReleased(t)
+	const common = `
+{apiVersion: v1, kind: Secret, metadata: {name: s}, stringData: {k: v}}
+---
+{apiVersion: apps/v1, kind: Deployment, metadata: {name: web}, spec: {selector: {matchLabels: {a: b}},
+  template: {metadata: {labels: {a: b}}, spec: {containers: [{name: a, image: a}]}}}}
+---
+`
+	first := func(b contract.Backend) string {
+		return common + "{apiVersion: v1, kind: ConfigMap, metadata: {name: a}, data: {old: x}}\n---\n" +
+			"{apiVersion: rbac.authorization.k8s.io/v1, kind: ClusterRole, metadata: {name: " + b.Namespace + "}}"
+	}
+	const second = common + "{apiVersion: v1, kind: ConfigMap, metadata: {name: a}, data: {new: x}}"
+
+	t.Run("are unchanged, upgraded, pruned and deleted", func(t *testing.T) {
+		b := newBackend(t)
+		require.Equal(t, contract.Summary(4, 0, 0, 0), v1.do(t, b, "ensure", first(b)))
+		b.Install(t, parseAll(t, first(b)), contract.Summary(0, 0, 4, 0), bundle.Prune())
+		require.Zero(t, b.TakeWrites())
+		b.Install(t, parseAll(t, second), contract.Summary(0, 1, 2, 1), bundle.Prune())
+		require.Equal(t, map[string]string{"new": "x"}, contract.Read(t, b.ConfigMaps(), "a").Data)
+		require.Equal(t, contract.Summary(0, 0, 0, 3), b.Uninstall(t).Summary())
+		b.Gone(t, append(parseAll(t, first(b)), contract.ConfigMap("kubekeep.app"))...)
+	})
+	t.Run("are deleted as they are", func(t *testing.T) {
+		b := newBackend(t)
+		v1.do(t, b, "ensure", first(b))
+		require.Equal(t, contract.Summary(0, 0, 0, 4), b.Uninstall(t).Summary())
+	})
+	t.Run("have their password protected by the first Ensure", func(t *testing.T) {
+		b := newBackend(t)
+		const password = "{apiVersion: v1, kind: Secret, metadata: {name: password}, stringData: {password: x}}"
+		v1.do(t, b, "ensure", password)
+		b.Install(t, parseAll(t, password), contract.Summary(0, 0, 1, 0), bundle.For(nil, ensure.Initial("data.password")))
+		require.Equal(t, contract.Summary(0, 0, 1, 0), v1.do(t, b, "ensure", password))
+		require.Equal(t, 1, b.Uninstall(t).Count(bundle.Kept))
+	})
+	t.Run("can still be read, written and deleted by that release", func(t *testing.T) {
+		b := newBackend(t)
+		b.Install(t, parseAll(t, first(b)), contract.Summary(4, 0, 0, 0), contract.After("web", func() {
+			assert.Equal(t, "["+b.ID().String()+"] 4", v1.do(t, b, "get", ""), "while the claim is held")
+		}))
+		require.Equal(t, contract.Summary(0, 0, 4, 0), v1.do(t, b, "ensure", first(b)))
+		require.Equal(t, contract.Summary(0, 1, 2, 1), v1.do(t, b, "ensure", second))
+		b.Install(t, parseAll(t, second), contract.Summary(0, 0, 3, 0), bundle.Prune())
+		require.Equal(t, contract.Summary(0, 0, 0, 3), v1.do(t, b, "delete", ""))
+	})
+}
