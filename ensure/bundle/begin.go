@@ -55,12 +55,8 @@ func (op *operation) begin(ctx context.Context, t task) error {
 }
 
 func (op *operation) tryToBegin(ctx context.Context, t task) error {
-	var err error
-	if op.record, err = op.awaitFree(ctx); err != nil {
+	if err := op.readRecord(ctx); err != nil {
 		return err
-	}
-	if op.record.exists() {
-		op.cluster.remains.Remove(op.id)
 	}
 	work, err := t.plan(ctx)
 	if err != nil {
@@ -77,7 +73,34 @@ func (op *operation) tryToBegin(ctx context.Context, t task) error {
 	if err == nil && !after.says(op.record) {
 		return errOvertaken
 	}
+	if err == nil {
+		op.noteRecord(after)
+	}
 	return err
+}
+
+// readRecord starts from the parent that the Cluster remembers, if it does. That is
+// safe, as the claim or the second read shows whether it still holds.
+func (op *operation) readRecord(ctx context.Context) (err error) {
+	remembered, known := op.cluster.parents.Get(op.id)
+	if known && !op.options.dryRun {
+		op.cluster.parents.Remove(op.id)
+		op.record = remembered
+		return nil
+	}
+	op.record, err = op.awaitFree(ctx)
+	if op.record.exists() {
+		op.cluster.remains.Remove(op.id)
+	}
+	return err
+}
+
+// noteRecord takes r as the parent's latest state, also for the next call.
+func (op *operation) noteRecord(r record) {
+	op.record = r
+	if r.exists() && r.claim == "" {
+		op.cluster.parents.Add(op.id, r)
+	}
 }
 
 // catchUp gives the API server about five seconds to act on a CRD or a webhook

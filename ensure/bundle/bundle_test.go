@@ -30,6 +30,7 @@ func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
 func backend(c *ensuretest.Cluster) contract.Backend {
 	return contract.Backend{
 		Client: c.Client, Dynamic: c.Dynamic, Bundles: c.Bundles, Namespace: "shop", MarkReady: c.MarkReady,
+		NewBundles: func() *bundle.Cluster { return bundle.NewCluster(c.Dynamic, c.Mapper) },
 		TakeWrites: func() int { defer c.ClearWrites(); return len(c.Writes()) },
 	}
 }

@@ -222,7 +222,7 @@ func (op *operation) release(ctx context.Context, change func(*record)) error {
 	})
 	switch {
 	case err == nil:
-		op.record = released
+		op.noteRecord(released)
 		return nil
 	case errors.Is(err, ErrSuperseded) && intended.deleted && !released.exists():
 		op.record = released // the parent went with its namespace

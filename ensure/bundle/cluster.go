@@ -21,6 +21,8 @@ import (
 type Cluster struct {
 	api  resource.API
 	memo *apply.Memo
+	// parents holds each bundle's parent as the last call left it, unclaimed.
+	parents *lru.Cache[ID, record]
 	// claims holds, for each bundle, the last claim that a call had to wait for or
 	// could not release.
 	claims *lru.Cache[ID, seenClaim]
@@ -34,6 +36,7 @@ func newCluster(api resource.API) *Cluster {
 	return &Cluster{
 		api:     api,
 		memo:    apply.NewMemo(objects),
+		parents: apply.NewLRU[ID, record](bundles),
 		claims:  apply.NewLRU[ID, seenClaim](bundles),
 		remains: apply.NewLRU[ID, places](bundles),
 	}

@@ -106,6 +106,7 @@ func (in *install) installedByAnother(ctx context.Context) bool {
 	twin.members = twin.located
 	known := in.stale.uids()
 	record := in.record
+	in.cluster.parents.Remove(in.id) // it is known to be out of date
 	err := in.begin(ctx, planOnly{twin})
 	if err != nil || failures(twin.members) != nil || !known.IsSuperset(twin.stale.uids()) {
 		in.record = record

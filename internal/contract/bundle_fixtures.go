@@ -44,6 +44,12 @@ func (b Backend) Install(t testing.TB, objects Objects, summary string, opts ...
 	return report
 }
 
+// Replica returns the backend of a second process.
+func (b Backend) Replica() Backend {
+	b.Bundles = b.NewBundles()
+	return b
+}
+
 // Uninstall deletes the test's bundle and requires success.
 func (b Backend) Uninstall(t testing.TB, opts ...bundle.Option) bundle.Report {
 	t.Helper()

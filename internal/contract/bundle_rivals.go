@@ -48,7 +48,7 @@ func rivals() map[string]func(*testing.T, Backend) {
 			b.Install(t, Objects{ConfigMap("old")}, Summary(1, 0, 0, 0))
 			open := waitingFor(t, b, Objects{ConfigMap("gate"), ConfigMap("a", "v", "1")}, nil, bundle.Prune())
 			v2 := Objects{ConfigMap("gate"), ConfigMap("a", "v", "2"), ConfigMap("old"), Secret("new")}
-			b.Install(t, v2, Summary(1, 1, 2, 0), bundle.Prune())
+			b.Replica().Install(t, v2, Summary(1, 1, 2, 0), bundle.Prune())
 			require.ErrorIs(t, open(), bundle.ErrSuperseded)
 			b.Install(t, v2, Summary(0, 0, 4, 0))
 		},
@@ -70,7 +70,7 @@ func rivals() map[string]func(*testing.T, Backend) {
 			b.Install(t, Objects{Secret("old")}, Summary(1, 0, 0, 0))
 			v1 := Objects{ConfigMap("gate"), ConfigMap("a")}
 			open := waitingFor(t, b, v1, nil, bundle.Prune())
-			b.Install(t, v1, Summary(0, 0, 2, 1), bundle.Prune())
+			b.Replica().Install(t, v1, Summary(0, 0, 2, 1), bundle.Prune())
 			require.NoError(t, open())
 		},
 		"a cleanup after another call has written deletes nothing": func(t *testing.T, b Backend) {
@@ -100,7 +100,7 @@ func rivals() map[string]func(*testing.T, Backend) {
 				var callers sync.WaitGroup
 				for _, objects := range versions {
 					callers.Go(func() {
-						_, err := b.TryInstall(t, objects, bundle.Prune())
+						_, err := b.Replica().TryInstall(t, objects, bundle.Prune())
 						assert.NoError(t, err)
 					})
 				}

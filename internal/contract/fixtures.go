@@ -36,6 +36,8 @@ type Backend struct {
 	Namespace string
 	MarkReady func(runtime.Object) error
 	Bundles   *bundle.Cluster
+	// NewBundles returns another Cluster, as a second process has.
+	NewBundles func() *bundle.Cluster
 	// TakeWrites returns how many writes Bundles has made since it was last called.
 	TakeWrites func() int
 }

@@ -87,7 +87,8 @@ func newBackend(t *testing.T) contract.Backend {
 	config, seen := recorded()
 	return contract.Backend{
 		Bundles: connect(t, config), TakeWrites: func() int { _, writes := seen.take(); return len(writes) },
-		Client: kubernetes.NewForConfigOrDie(plane.Config), Dynamic: dynamic.NewForConfigOrDie(plane.Config),
+		NewBundles: func() *bundle.Cluster { return connect(t, plane.Config) },
+		Client:     kubernetes.NewForConfigOrDie(plane.Config), Dynamic: dynamic.NewForConfigOrDie(plane.Config),
 		Namespace: newNamespace(t), MarkReady: func(obj runtime.Object) error { return markReady(t, obj.(ensure.Object)) },
 	}
 }

@@ -81,9 +81,9 @@ func (b bare) request(method, target, accept string, body []byte) *http.Request 
 	return request
 }
 
-// reads has a LIST for each kind and namespace, or GETs where it has few objects.
+// reads has a LIST for each kind and namespace, or GETs if there is no selector.
 // A kind in many namespaces has one LIST for all.
-func (b bare) reads(objects []*unstructured.Unstructured, selector string, d detail, few int) (requests []*http.Request) {
+func (b bare) reads(objects []*unstructured.Unstructured, selector string, d detail) (requests []*http.Request) {
 	names, namespaces := map[string][]string{}, sets.New[string]()
 	for _, obj := range objects {
 		namespaces.Insert(obj.GetNamespace())
@@ -96,7 +96,7 @@ func (b bare) reads(objects []*unstructured.Unstructured, selector string, d det
 		names[collection] = append(names[collection], obj.GetName())
 	}
 	for collection, names := range names {
-		if len(names) > few {
+		if selector != "" {
 			requests = append(requests, b.request(http.MethodGet, collection+"?labelSelector="+url.QueryEscape(selector), d.accept("PartialObjectMetadataList"), nil))
 			continue
 		}
@@ -147,6 +147,6 @@ func (b bare) awaitServed(objects []*unstructured.Unstructured) {
 
 // reading is the bare contender for objects that need no write.
 func (b bare) reading(objects []*unstructured.Unstructured, selector string, d detail) contender {
-	requests := b.reads(objects, selector, d, 2)
+	requests := b.reads(objects, selector, d)
 	return contender{name: bareName, reference: true, run: func() { b.send(requests) }}
 }

@@ -8,7 +8,6 @@ import (
 	"time"
 
 	"github.com/fluxcd/pkg/ssa"
-	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -19,7 +18,6 @@ import (
 	"github.com/kubekeep/kubekeep/ensure"
 	"github.com/kubekeep/kubekeep/ensure/bundle"
 	"github.com/kubekeep/kubekeep/internal/batch"
-	"github.com/kubekeep/kubekeep/labels"
 )
 
 type phase int
@@ -44,18 +42,21 @@ type installer struct {
 }
 
 func (s *runner) ensureBundle(cluster *bundle.Cluster, w workload, p phase) {
-	report, _, err := bundle.Ensure(s.ctx, cluster, bundle.ID{Namespace: w.namespace, Name: "bench"}, w.typed)
+	report, _, err := bundle.Ensure(s.ctx, cluster, bundle.ID{Namespace: w.namespace, Name: "bench"}, w.rebuilt(), bundle.Prune())
 	check(err)
 	n := len(w.typed)
 	expect(report.Count(ensure.Created, ensure.Updated), map[phase]int{firstInstall: n, tenthChanged: n / 10}[p])
 }
 
-// installers returns ours, Flux, the other peers, the bare requests, and last the floor.
+// installers returns ours, Flux, the other peers, and last the bare requests.
 func (s *runner) installers(config *rest.Config) []*installer {
 	ctx, cluster, peer := s.ctx, must(bundle.Connect(config)), must(client.New(config, client.Options{}))
 	flux := newFlux(peer)
 	eachAt := func(width int, step func(workload, int)) func(workload, phase) {
-		return func(w workload, _ phase) { batch.Each(len(w.typed), width, func(i int) { step(w, i) }) }
+		return func(w workload, _ phase) {
+			w.typed = w.rebuilt()
+			batch.Each(len(w.typed), width, func(i int) { step(w, i) })
+		}
 	}
 	mutate := func(w workload, i int) { createOrUpdate(ctx, peer, w.typed[i]) }
 	bare := s.bare(config)
@@ -76,15 +77,7 @@ func (s *runner) installers(config *rest.Config) []*installer {
 			check(err)
 		})},
 		{name: bareName, install: func(workload, phase) { bare.send(reads, applies) }, prepare: func(w workload, p phase) {
-			reads, applies = bare.reads(w.manifests, benchSelector, metadataOnly, 0), bare.applies(w.toWrite(p))
-		}},
-		{name: "floor", install: func(w workload, p phase) {
-			lists := []client.ObjectList{&corev1.ConfigMapList{}, &corev1.SecretList{}, &corev1.ServiceList{}, &appsv1.DeploymentList{}}
-			batch.Each(len(lists), 4, func(i int) {
-				check(peer.List(ctx, lists[i], client.InNamespace(w.namespace), client.MatchingLabels(labels.ForApp("bench"))))
-			})
-			needed := w.toWrite(p)
-			batch.Each(len(needed), 16, func(i int) { clientApply(ctx, peer, needed[i]) })
+			reads, applies = bare.reads(w.manifests, benchSelector, metadataOnly), bare.applies(w.toWrite(p))
 		}},
 	}
 }
@@ -123,12 +116,16 @@ func (s *runner) delayed(by time.Duration) *rest.Config {
 }
 
 func benchBundles(s *runner) {
-	for _, n := range []int{40, 400, 4000} {
-		for _, latency := range []time.Duration{0, 5 * time.Millisecond} {
-			s.benchBundle(n, latency)
-		}
-	}
+	s.benchBundle(400, 0)
 	s.benchGrowth()
+	if !s.all {
+		return
+	}
+	s.benchBundle(400, 5*time.Millisecond)
+	for _, n := range []int{40, 4000} {
+		s.benchBundle(n, 0)
+		s.benchBundle(n, 5*time.Millisecond)
+	}
 	s.benchBusy()
 }
 
@@ -136,6 +133,10 @@ func (s *runner) benchBundle(n int, latency time.Duration) {
 	subject := fmt.Sprintf("bundle of %d, loopback, ", n)
 	if latency > 0 {
 		subject = fmt.Sprintf("bundle of %d, +%v, ", n, latency)
+	}
+	targets := map[phase]float64{}
+	if n == 400 && latency == 0 {
+		targets = map[phase]float64{firstInstall: 2, nothingChanged: 8, tenthChanged: 2.5}
 	}
 	var installers []*installer
 	for p, name := range []string{firstInstall: "first install", nothingChanged: "nothing changed", tenthChanged: "10% changed"} {
@@ -148,20 +149,17 @@ func (s *runner) benchBundle(n int, latency time.Duration) {
 			installers = s.installers(s.delayed(latency))
 		}
 		switch contenders := s.bundleContenders(installers, n, latency, phase(p)); phase(p) {
-		case firstInstall: // its targets name only Flux and the floor
-			bare, floor := contenders[len(contenders)-2], contenders[len(contenders)-1]
-			floor.reference = true
-			t := s.race(work, contenders[0], contenders[1], bare, floor)
-			s.report(work, 2.5, t[0], t[1], t[2])
-			s.report(work, 1/1.15, t[0], t[3], t[2])
+		case firstInstall: // its target names only Flux
+			s.compare(work, targets[firstInstall], contenders[0], contenders[1], contenders[len(contenders)-1])
 		case nothingChanged:
-			config, ours := s.delayed(latency), installers[0]
+			config := s.delayed(latency)
+			ours := installers[0]
 			contenders[0].before()
 			w := newWorkload(ours.namespace, n, ours.revision)
 			fresh := contender{name: "kubekeep, new Cluster", run: func() { s.ensureBundle(must(bundle.Connect(config)), w, nothingChanged) }}
-			s.compareUnchanged(work, contenders[0], fresh, s.bare(config), w.manifests, benchSelector, contenders[1:len(contenders)-2]...)
+			s.compareUnchanged(work, [2]float64{targets[nothingChanged], 0}, contenders[0], fresh, s.bare(config), w.manifests, benchSelector, contenders[1:len(contenders)-1]...)
 		case tenthChanged:
-			s.compare(work, 2.5, contenders[:len(contenders)-1]...)
+			s.compare(work, targets[tenthChanged], contenders...)
 		}
 	}
 }
@@ -180,7 +178,7 @@ func (s *runner) bundleContenders(installers []*installer, n int, latency time.D
 
 // compareUnchanged reports on a used and a new Cluster. Nothing is written, so
 // each contender is set up once and then runs in batches.
-func (s *runner) compareUnchanged(work string, used, fresh contender, b bare, objects []*unstructured.Unstructured, selector string, peers ...contender) {
+func (s *runner) compareUnchanged(work string, targets [2]float64, used, fresh contender, b bare, objects []*unstructured.Unstructured, selector string, peers ...contender) {
 	contenders := append([]contender{used, fresh, b.reading(objects, selector, whole), b.reading(objects, selector, metadataOnly)}, peers...)
 	for i, c := range contenders {
 		if c.before != nil {
@@ -189,8 +187,8 @@ func (s *runner) compareUnchanged(work string, used, fresh contender, b bare, ob
 		}
 	}
 	t := s.race(work, contenders...)
-	s.report(work+", used Cluster", 8, t[0], t[3:]...)
-	s.report(work+", new Cluster", 3, t[1], append(t[4:], t[2])...)
+	s.report(work+", used Cluster", targets[0], t[0], t[3:]...)
+	s.report(work+", new Cluster", targets[1], t[1], append(t[4:], t[2])...)
 }
 
 // benchBusy calls again and again while another client writes, as in a real

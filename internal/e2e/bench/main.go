@@ -25,8 +25,10 @@ import (
 
 // runner holds what the benchmarks share.
 type runner struct {
-	ctx     context.Context
-	filter  *regexp.Regexp
+	ctx    context.Context
+	filter *regexp.Regexp
+	// all adds the timings that have no target.
+	all     bool
 	budget  time.Duration
 	rows    []row
 	running *controlplane.Plane
@@ -34,20 +36,25 @@ type runner struct {
 
 func main() {
 	filter := flag.String("run", "", "time only the work that matches this `regexp`")
+	all := flag.Bool("all", false, "also time the work that has no target")
 	budget := flag.Duration("time", 500*time.Millisecond, "time spent on each contender of each row")
 	profile := flag.String("cpuprofile", "", "write a CPU profile, labelled by contender, to this `file`")
 	flag.Parse()
 
 	ctx, cancel := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM, syscall.SIGPIPE)
 	ctrllog.SetLogger(logr.Discard())
-	s := &runner{ctx: ctx, filter: regexp.MustCompile(*filter), budget: *budget}
+	s := &runner{ctx: ctx, filter: regexp.MustCompile(*filter), all: *all, budget: *budget}
 	defer s.stopPlane()
 	defer cancel()
 	if *profile != "" {
 		check(pprof.StartCPUProfile(must(os.Create(*profile))))
 		defer pprof.StopCPUProfile()
 	}
-	for _, suite := range []func(*runner){benchEnsure, benchLifecycle, benchWebhookClient, benchAdmission, benchBundles, benchManifests, benchOperations, benchShapes, benchFakes, benchFootprint} {
+	suites := []func(*runner){benchEnsure, benchLifecycle, benchWebhookClient, benchAdmission, benchBundles, benchManifests}
+	if s.all {
+		suites = append(suites, benchOperations, benchShapes, benchFakes, benchFootprint)
+	}
+	for _, suite := range suites {
 		suite(s)
 	}
 	printTable(s.rows)

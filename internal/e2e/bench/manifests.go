@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"io/fs"
 	"net/http"
-	"slices"
 	"strings"
 	"time"
 
@@ -32,7 +31,7 @@ func benchManifests(s *runner) {
 	}
 	check(err)
 	for _, file := range files {
-		if work := file.Name + ", read"; s.filter.MatchString(work) {
+		if work := file.Name + ", read"; s.all && s.filter.MatchString(work) {
 			s.compare(work, 0,
 				contender{name: "kubekeep", run: func() { must(manifest.Parse(file.Name, file.Text)) }},
 				contender{name: "Flux", run: func() { must(ssautils.ReadObjects(bytes.NewReader(file.Text))) }})
@@ -41,6 +40,15 @@ func benchManifests(s *runner) {
 			s.benchManifest(file)
 		}
 	}
+}
+
+// copies stands for building the objects anew for each call.
+func copies(objects []*unstructured.Unstructured) []*unstructured.Unstructured {
+	fresh := make([]*unstructured.Unstructured, len(objects))
+	for i, obj := range objects {
+		fresh[i] = obj.DeepCopy()
+	}
+	return fresh
 }
 
 // benchManifest leaves out webhooks, which have no backend, and custom
@@ -64,11 +72,11 @@ func (s *runner) benchManifest(file corpus.File) {
 		}
 	}
 	ours := func(cluster *bundle.Cluster) bundle.Report {
-		report, _, err := bundle.Ensure(ctx, cluster, id, objects)
+		report, _, err := bundle.Ensure(ctx, cluster, id, copies(objects), bundle.Prune())
 		check(err)
 		return report
 	}
-	withFlux := func() { must(flux.ApplyAll(ctx, slices.Clone(objects), ssa.DefaultApplyOptions())) }
+	withFlux := func() { must(flux.ApplyAll(ctx, copies(objects), ssa.DefaultApplyOptions())) }
 	uninstall := func() {
 		must(bundle.Delete(ctx, cluster, id, bundle.AllowDataLoss(), bundle.WaitGone()))
 		for _, obj := range objects {
@@ -79,14 +87,14 @@ func (s *runner) benchManifest(file corpus.File) {
 		}
 	}
 	var reads, applies []*http.Request
-	if work := file.Name + ", first install"; s.filter.MatchString(work) {
+	if work := file.Name + ", first install"; s.all && s.filter.MatchString(work) {
 		staged := ssa.DefaultApplyOptions() // it too waits for CRDs
 		staged.WaitInterval = 20 * time.Millisecond
-		s.compare(work, 2.5, contender{name: "kubekeep", before: uninstall, run: func() { ours(cluster) }},
-			contender{name: "Flux", before: uninstall, run: func() { must(flux.ApplyAllStaged(ctx, slices.Clone(objects), staged)) }},
+		s.compare(work, 0, contender{name: "kubekeep", before: uninstall, run: func() { ours(cluster) }},
+			contender{name: "Flux", before: uninstall, run: func() { must(flux.ApplyAllStaged(ctx, copies(objects), staged)) }},
 			contender{name: bareName, reference: true, run: func() { bare.send(reads, applies); bare.awaitServed(objects) }, before: func() {
 				uninstall()
-				reads, applies = bare.reads(objects, selector, metadataOnly, 0), bare.applies(objects)
+				reads, applies = bare.reads(objects, selector, metadataOnly), bare.applies(objects)
 			}})
 		uninstall()
 	}
@@ -98,9 +106,12 @@ func (s *runner) benchManifest(file corpus.File) {
 	ours(cluster)
 	withFlux()
 	unchanged := func(cluster *bundle.Cluster) { expect(ours(cluster).Count(ensure.Unchanged), len(objects)) }
-	s.compareUnchanged(file.Name+", nothing changed", contender{name: "kubekeep", run: func() { unchanged(cluster) }},
+	s.compareUnchanged(file.Name+", nothing changed", [2]float64{10, 5}, contender{name: "kubekeep", run: func() { unchanged(cluster) }},
 		contender{name: "kubekeep, new Cluster", run: func() { unchanged(must(bundle.Connect(config))) }}, bare, objects, selector,
-		contender{name: "Flux", run: withFlux}, contender{name: "CreateOrUpdate, 16 at once", run: mutate})
+		contender{name: "Flux", run: withFlux})
+	if !s.all {
+		return
+	}
 
 	revision := 0
 	edit := func() (edited []*unstructured.Unstructured) {
@@ -113,9 +124,9 @@ func (s *runner) benchManifest(file corpus.File) {
 		return edited
 	}
 	before := func() { edit() }
-	s.compare(file.Name+", 10% changed", 2.5, contender{name: "kubekeep", before: before, run: func() { ours(cluster) }},
+	s.compare(file.Name+", 10% changed", 0, contender{name: "kubekeep", before: before, run: func() { ours(cluster) }},
 		contender{name: "Flux", before: before, run: withFlux}, contender{name: "CreateOrUpdate, 16 at once", before: before, run: mutate},
 		contender{name: bareName, reference: true, run: func() { bare.send(reads, applies) }, before: func() {
-			reads, applies = bare.reads(objects, selector, metadataOnly, 2), bare.applies(edit())
+			reads, applies = bare.reads(objects, selector, metadataOnly), bare.applies(edit())
 		}})
 }

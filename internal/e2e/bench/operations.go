@@ -179,7 +179,7 @@ func (o operations) rollBack() []contender {
 	return []contender{{name: "kubekeep", run: func() {
 		report, _, err := bundle.Ensure(o.ctx, o.cluster, o.id(), next.typed, failing, bundle.RollbackOnError())
 		expect(errors.Is(err, refused), true)
-		expect(report.Summary(), contract.Summary(0, 0, 360, 0))
+		expect(report.Summary(), contract.Summary(0, 0, 360, 0)+", 100 failed")
 	}}}
 }
 

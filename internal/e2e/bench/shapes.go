@@ -82,7 +82,7 @@ func benchShapes(s *runner) {
 		id := func(i int) bundle.ID { return bundle.ID{Namespace: o.namespace, Name: fmt.Sprint("bench", i)} }
 		ours := func(want ensure.Action) {
 			batch.Each(len(all), 16, func(i int) {
-				report, _, err := bundle.Ensure(s.ctx, o.cluster, id(i), all[i])
+				report, _, err := bundle.Ensure(s.ctx, o.cluster, id(i), all[i], bundle.Prune())
 				check(err)
 				expect(report.Count(want), len(all[i]))
 			})
@@ -91,9 +91,9 @@ func benchShapes(s *runner) {
 		objects, bare := slices.Concat(all...), s.bare(s.plane().Config)
 		var reads []*http.Request
 		for i, objects := range all {
-			reads = append(reads, bare.reads(objects, id(i).Selector().String(), metadataOnly, 2)...)
+			reads = append(reads, bare.reads(objects, id(i).Selector().String(), metadataOnly)...)
 		}
-		s.compare(work, 8, contender{name: "kubekeep", run: func() { ours(ensure.Unchanged) }},
+		s.compare(work, 0, contender{name: "kubekeep", run: func() { ours(ensure.Unchanged) }},
 			contender{name: "CreateOrUpdate, 16 at once", run: func() { createOrUpdateLabels(s.ctx, o.peer, objects) }},
 			contender{name: bareName, reference: true, run: func() { bare.send(reads) }})
 	}

@@ -15,6 +15,7 @@ import (
 // workload is an application in the two forms that contenders take.
 type workload struct {
 	namespace string
+	revision  int
 	typed     []client.Object
 	manifests []*unstructured.Unstructured
 	// edited holds the manifests that differ from the previous revision.
@@ -28,13 +29,31 @@ func (w workload) toWrite(p phase) []*unstructured.Unstructured {
 	return map[phase][]*unstructured.Unstructured{firstInstall: w.manifests, tenthChanged: w.edited}[p]
 }
 
-// newWorkload returns n ConfigMaps, Secrets, Services and Deployments. One in
-// ten differs from one revision to the next.
+// rebuilt returns the typed objects made anew, as a reconciler does for each call.
+func (w workload) rebuilt() []client.Object {
+	return buildObjects(w.namespace, len(w.typed), w.revision)
+}
+
 func newWorkload(namespace string, n, revision int) workload {
-	w := workload{namespace: namespace}
+	w := workload{namespace: namespace, revision: revision, typed: buildObjects(namespace, n, revision)}
+	for i, obj := range w.typed {
+		w.manifests = append(w.manifests, asManifest(obj))
+		if isEdited(i) {
+			w.edited = append(w.edited, w.manifests[i])
+		}
+	}
+	return w
+}
+
+// isEdited picks the one object in ten that differs from one revision to the next.
+func isEdited(i int) bool { return i/4%10 == 0 }
+
+// buildObjects returns n ConfigMaps, Secrets, Services and Deployments.
+func buildObjects(namespace string, n, revision int) (objects []client.Object) {
 	for i := range n {
-		name, version, edited := fmt.Sprint("app-", i/4), 0, i/4%10 == 0
-		if edited {
+		name := fmt.Sprint("app-", i/4)
+		version := 0
+		if isEdited(i) {
 			version = revision
 		}
 		var obj client.Object
@@ -54,9 +73,7 @@ func newWorkload(namespace string, n, revision int) workload {
 		}
 		obj.SetNamespace(namespace)
 		obj.SetLabels(labels.ForApp("bench"))
-		if w.typed, w.manifests = append(w.typed, obj), append(w.manifests, asManifest(obj)); edited {
-			w.edited = append(w.edited, w.manifests[i])
-		}
+		objects = append(objects, obj)
 	}
-	return w
+	return objects
 }
