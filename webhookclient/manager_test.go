@@ -18,7 +18,7 @@ import (
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/client-go/rest"
 
-	"github.com/kubekeep/kubekeep/internal/hooktest"
+	"github.com/kubekeep/kubekeep/internal/test/hooktest"
 	"github.com/kubekeep/kubekeep/webhookclient"
 )
 

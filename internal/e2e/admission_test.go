@@ -34,8 +34,8 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/kubekeep/kubekeep/ensure"
-	"github.com/kubekeep/kubekeep/internal/contract"
-	"github.com/kubekeep/kubekeep/internal/hooktest"
+	"github.com/kubekeep/kubekeep/internal/test/contract"
+	"github.com/kubekeep/kubekeep/internal/test/hooktest"
 	"github.com/kubekeep/kubekeep/labels"
 	"github.com/kubekeep/kubekeep/lifecycle/admission"
 )

@@ -23,7 +23,7 @@ import (
 	"github.com/kubekeep/kubekeep/ensure/bundle"
 	"github.com/kubekeep/kubekeep/ensure/ensuretest"
 	"github.com/kubekeep/kubekeep/internal/apply"
-	"github.com/kubekeep/kubekeep/internal/contract"
+	"github.com/kubekeep/kubekeep/internal/test/contract"
 )
 
 func TestContract(t *testing.T) {

@@ -28,7 +28,7 @@ import (
 	"github.com/kubekeep/kubekeep/ensure"
 	"github.com/kubekeep/kubekeep/ensure/bundle"
 	"github.com/kubekeep/kubekeep/internal/apply"
-	"github.com/kubekeep/kubekeep/internal/contract"
+	"github.com/kubekeep/kubekeep/internal/test/contract"
 	"github.com/kubekeep/kubekeep/internal/e2e/controlplane"
 	"github.com/kubekeep/kubekeep/internal/simulate"
 )

@@ -12,7 +12,7 @@ import (
 
 	"github.com/kubekeep/kubekeep/ensure"
 	"github.com/kubekeep/kubekeep/ensure/bundle"
-	"github.com/kubekeep/kubekeep/internal/contract"
+	"github.com/kubekeep/kubekeep/internal/test/contract"
 )
 
 func TestADeleteFindsTheMembersOfABundleWhoseNamespaceIsGone(t *testing.T) {

@@ -19,7 +19,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/webhook"
 	ctrladmission "sigs.k8s.io/controller-runtime/pkg/webhook/admission"
 
-	"github.com/kubekeep/kubekeep/internal/hooktest"
+	"github.com/kubekeep/kubekeep/internal/test/hooktest"
 	"github.com/kubekeep/kubekeep/webhookclient"
 )
 

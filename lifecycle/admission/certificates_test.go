@@ -15,7 +15,7 @@ import (
 	"k8s.io/client-go/util/cert"
 
 	"github.com/kubekeep/kubekeep/ensure"
-	"github.com/kubekeep/kubekeep/internal/contract"
+	"github.com/kubekeep/kubekeep/internal/test/contract"
 	"github.com/kubekeep/kubekeep/lifecycle/admission"
 )
 

@@ -18,7 +18,7 @@ import (
 	"github.com/kubekeep/kubekeep/ensure/ensuretest"
 	"github.com/kubekeep/kubekeep/ensure/manifest"
 	"github.com/kubekeep/kubekeep/internal/batch"
-	"github.com/kubekeep/kubekeep/internal/contract"
+	"github.com/kubekeep/kubekeep/internal/test/contract"
 )
 
 // customKind returns a CRD of so many fields, then so many resources that set them all.

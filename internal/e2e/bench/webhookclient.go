@@ -19,7 +19,7 @@ import (
 	"k8s.io/client-go/rest"
 	"k8s.io/client-go/util/cert"
 
-	"github.com/kubekeep/kubekeep/internal/hooktest"
+	"github.com/kubekeep/kubekeep/internal/test/hooktest"
 	"github.com/kubekeep/kubekeep/webhookclient"
 )
 
