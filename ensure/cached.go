@@ -13,6 +13,10 @@ import (
 	"k8s.io/apimachinery/pkg/watch"
 
 	"github.com/kubekeep/kubekeep/internal/apply"
+	"github.com/kubekeep/kubekeep/internal/bounded"
+	"github.com/kubekeep/kubekeep/internal/object"
+	"github.com/kubekeep/kubekeep/internal/option"
+	"github.com/kubekeep/kubekeep/internal/remote"
 )
 
 // Lister reads from an informer's cache, as lister.ConfigMaps("shop") does.
@@ -25,12 +29,13 @@ type Lister[T Object] interface {
 // between calls: it remembers its verdicts on the last 4,096 objects.
 //
 // It asks the server when l has no such object or has not yet seen this
-// client's own last write. Someone else's change counts once l has it.
+// client's own last write. Someone else's change counts once l has it. If the
+// informer strips managedFields, each such change costs one read.
 func Cached[T Object](c Client[T], l Lister[T]) Client[T] {
 	const size = 4096
 	return &cached[T]{
 		Client: uncached(c), lister: l, verdicts: apply.NewMemo(size),
-		bodies: apply.NewLRU[bodyKey, *prepared[T]](size), floors: apply.NewLRU[string, floor](size),
+		bodies: bounded.NewLRU[bodyKey, *prepared[T]](size), lastWrites: bounded.NewLRU[string, lastWrite](size),
 	}
 }
 
@@ -40,49 +45,61 @@ type cached[T Object] struct {
 	verdicts *apply.Memo
 	bodies   *lru.Cache[bodyKey, *prepared[T]]
 
-	mu     sync.Mutex // orders the changes to floors
-	floors *lru.Cache[string, floor]
+	mu         sync.Mutex // orders the changes to lastWrites
+	lastWrites *lru.Cache[string, lastWrite]
 }
 
-// floor is the oldest version of an object that the lister may give.
-type floor struct {
+// lastWrite gives the oldest version of an object that the lister may give.
+type lastWrite struct {
 	// version is empty when a write left the object in an unknown state.
 	version string
-	// writes counts them, so that a slow read cannot lower the floor.
+	// writes counts them, so that a slow read cannot take the version back.
 	writes int
 }
 
-func atLeast(version, floor string) bool {
-	order, err := resourceversion.CompareResourceVersion(version, floor)
+func atLeast(version, oldest string) bool {
+	order, err := resourceversion.CompareResourceVersion(version, oldest)
 	return err == nil && order >= 0
 }
 
+// listed returns the lister's own copy of the object, if it is recent enough.
+func (c *cached[T]) listed(name string) (T, bool) {
+	last, written := c.lastWrites.Peek(name)
+	obj, err := c.lister.Get(name)
+	if err != nil {
+		return obj, false
+	}
+	caughtUp := obj.GetUID() != "" && atLeast(obj.GetResourceVersion(), last.version)
+	return obj, !written || caughtUp
+}
+
 func (c *cached[T]) Get(ctx context.Context, name string, opts metav1.GetOptions) (T, error) {
-	before, written := c.floors.Peek(name)
-	if obj, err := c.lister.Get(name); err == nil && (!written || obj.GetUID() != "" && atLeast(obj.GetResourceVersion(), before.version)) {
-		return obj.DeepCopyObject().(T), nil
+	before, written := c.lastWrites.Peek(name)
+	listed, ok := c.listed(name)
+	if ok && (!remote.NeedsManagers(ctx) || object.HasManagers(listed)) {
+		return listed.DeepCopyObject().(T), nil
 	}
 	obj, err := c.Client.Get(ctx, name, opts)
 	if err == nil && written {
 		c.mu.Lock()
 		defer c.mu.Unlock()
-		if now, _ := c.floors.Peek(name); now == before {
-			c.floors.Add(name, floor{obj.GetResourceVersion(), now.writes})
+		if now, _ := c.lastWrites.Peek(name); now == before {
+			c.lastWrites.Add(name, lastWrite{obj.GetResourceVersion(), now.writes})
 		}
 	}
 	return obj, err
 }
 
-// wrote raises the floor after a write that returned obj and err.
+// wrote notes a write that returned obj and err.
 func (c *cached[T]) wrote(name string, obj T, err error) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	last, _ := c.floors.Peek(name)
-	next := floor{writes: last.writes + 1}
-	if err == nil && !apply.IsNil(obj) && !atLeast(last.version, obj.GetResourceVersion()) {
+	last, _ := c.lastWrites.Peek(name)
+	next := lastWrite{writes: last.writes + 1}
+	if err == nil && !object.IsNil(obj) && !atLeast(last.version, obj.GetResourceVersion()) {
 		next.version = obj.GetResourceVersion()
 	}
-	c.floors.Add(name, next)
+	c.lastWrites.Add(name, next)
 }
 
 func (c *cached[T]) Create(ctx context.Context, obj T, opts metav1.CreateOptions) (T, error) {
@@ -110,7 +127,7 @@ func (c *cached[T]) Delete(ctx context.Context, name string, opts metav1.DeleteO
 }
 
 func (c *cached[T]) Watch(ctx context.Context, opts metav1.ListOptions) (watch.Interface, error) {
-	return apply.Watch(ctx, c.Client, opts)
+	return remote.Watch(ctx, c.Client, opts)
 }
 
 type bodyKey struct{ owner, name string }
@@ -125,8 +142,21 @@ type prepared[T Object] struct {
 	body      *apply.Body
 }
 
-func (c *cached[T]) prepare(owner string, desired T, opts *apply.Options) (*apply.Body, error) {
-	if apply.IsNil(desired) || opts.Controlled && (apply.IsNil(opts.Parent) || opts.Parent.GetUID() == "") {
+// prepareJob gives the job its body and the verdicts. It returns the lister's object
+// if a verdict settles that, which needs no managedFields.
+func (c *cached[T]) prepareJob(job *apply.Job, owner string, desired T) (read apply.LastRead, err error) {
+	job.Memo = c.verdicts
+	if job.Body, err = c.prepare(owner, desired, job.Settings); err != nil {
+		return read, err
+	}
+	if listed, ok := c.listed(desired.GetName()); ok && (job.Settings.CreateOnly || job.Remembers(listed)) {
+		read = apply.LastRead{Known: true, Object: listed.DeepCopyObject().(T)}
+	}
+	return read, nil
+}
+
+func (c *cached[T]) prepare(owner string, desired T, opts *option.Settings) (*apply.Body, error) {
+	if object.IsNil(desired) || opts.Controlled && (object.IsNil(opts.Parent) || opts.Parent.GetUID() == "") {
 		return prepare(c, owner, desired, opts) // for its error
 	}
 	key, now := bodyKey{owner, desired.GetName()}, prepared[T]{initial: opts.Initial, readyType: reflect.TypeOf(opts.ReadyType)}
@@ -138,7 +168,7 @@ func (c *cached[T]) prepare(owner string, desired T, opts *apply.Options) (*appl
 		return last.body, nil
 	}
 	// The body shares bytes with its source, which the caller may go on to change.
-	snapshot, err := apply.Snapshot(desired)
+	snapshot, err := object.Snapshot(desired)
 	if err != nil {
 		return nil, err
 	}

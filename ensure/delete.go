@@ -11,9 +11,10 @@ import (
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/types"
 
-	"github.com/kubekeep/kubekeep/internal/apply"
 	"github.com/kubekeep/kubekeep/internal/await"
 	"github.com/kubekeep/kubekeep/internal/batch"
+	"github.com/kubekeep/kubekeep/internal/object"
+	"github.com/kubekeep/kubekeep/internal/remote"
 	"github.com/kubekeep/kubekeep/labels"
 )
 
@@ -21,7 +22,7 @@ import (
 type DeleteOption func(*deletion)
 
 type deletion struct {
-	apply.Deletion
+	remote.Deletion
 	byUID bool
 	wait  bool
 }
@@ -53,10 +54,10 @@ func newDeletion(opts []DeleteOption) (d deletion, err error) {
 func Delete[T Object](ctx context.Context, c Client[T], name string, opts ...DeleteOption) error {
 	d, err := newDeletion(opts)
 	if err = errors.Join(err, checkTarget(c, name)); err == nil {
-		_, err = apply.Delete(ctx, apply.Adapt[T](c), name, d.Deletion)
+		_, err = remote.Delete(ctx, remote.Adapt[T](explaining[T]{c}), name, d.Deletion)
 	}
 	if err == nil && d.wait {
-		err = apply.WaitGone(ctx, apply.Adapt[T](uncached(c)), name, d.UID)
+		err = remote.WaitGone(ctx, remote.Adapt[T](uncached(c)), name, d.UID)
 	}
 	if err != nil {
 		return fmt.Errorf("delete %s: %w", describe(c, name), err)
@@ -82,22 +83,22 @@ func DeleteAll[T Object, L runtime.Object](ctx context.Context, c ListClient[T, 
 	if d.byUID {
 		selected = slices.DeleteFunc(selected, func(target target) bool { return target.uid != d.UID })
 	}
-	client := apply.Adapt[T](c)
+	client := remote.Adapt[T](c)
 	deleted, errs := make([]bool, len(selected)), make([]error, len(selected))
 	batch.Each(len(selected), batch.DefaultWidth, func(i int) {
 		target := selected[i]
-		deleted[i], errs[i] = apply.Delete(ctx, client, target.name, apply.Deletion{UID: target.uid, Propagation: d.Propagation})
+		deleted[i], errs[i] = remote.Delete(ctx, client, target.name, remote.Deletion{UID: target.uid, Propagation: d.Propagation})
 	})
 	count, gone := 0, map[string]await.Pending{}
 	for i, target := range selected {
 		if errs[i] != nil {
 			errs[i] = fmt.Errorf("delete %s: %w", describe(c, target.name), errs[i])
-		} else if gone[target.name] = (await.Pending{Check: apply.Gone(target.uid)}); deleted[i] && !target.terminating {
+		} else if gone[target.name] = (await.Pending{Check: remote.Gone(target.uid)}); deleted[i] && !target.terminating {
 			count++
 		}
 	}
 	if d.wait {
-		source := apply.Listed(client, metav1.ListOptions{LabelSelector: s.String()}, batch.DefaultWidth, func(ctx context.Context) (runtime.Object, error) {
+		source := remote.Listed(client, metav1.ListOptions{LabelSelector: s.String()}, batch.DefaultWidth, func(ctx context.Context) (runtime.Object, error) {
 			return c.List(ctx, metav1.ListOptions{LabelSelector: s.String()})
 		})
 		for name, err := range await.All(ctx, source, gone) {
@@ -120,7 +121,7 @@ func listSelected[T Object, L runtime.Object](ctx context.Context, c ListClient[
 		if err != nil {
 			return nil, err
 		}
-		items, err := apply.Items(page)
+		items, err := object.Items(page)
 		if err != nil {
 			return nil, err
 		}

@@ -11,7 +11,8 @@ import (
 	"k8s.io/apimachinery/pkg/watch"
 	"k8s.io/client-go/dynamic"
 
-	"github.com/kubekeep/kubekeep/internal/apply"
+	"github.com/kubekeep/kubekeep/internal/object"
+	"github.com/kubekeep/kubekeep/internal/remote"
 )
 
 // Dynamic returns a client for unstructured objects. For a namespaced kind,
@@ -36,15 +37,15 @@ func (c *typedClient[T]) typed(u *unstructured.Unstructured, err error) (T, erro
 	if err != nil {
 		return *new(T), err
 	}
-	return apply.As[T](u, schema.GroupVersionKind{})
+	return object.As[T](u, schema.GroupVersionKind{})
 }
 
 func (c *typedClient[T]) unstructured(obj T) (*unstructured.Unstructured, error) {
-	gvk, err := apply.KindOf(obj, c.scheme)
+	gvk, err := object.KindOf(obj, c.scheme)
 	if err != nil {
 		return nil, err
 	}
-	return apply.Unstructured(obj, gvk)
+	return object.Unstructured(obj, gvk)
 }
 
 // explained runs a request for one object. The server answers a namespaced kind
@@ -52,13 +53,13 @@ func (c *typedClient[T]) unstructured(obj T) (*unstructured.Unstructured, error)
 // pass for absence. Only the former can be listed.
 func (c *typedClient[T]) explained(ctx context.Context, request func() error) error {
 	err := request()
-	if !apply.IsUnserved(err) {
+	if !remote.IsUnserved(err) {
 		return err
 	}
 	if _, listErr := c.resource.List(ctx, metav1.ListOptions{Limit: 1}); listErr != nil {
 		return err
 	}
-	if err = request(); apply.IsUnserved(err) { // again, as its CRD may have just arrived
+	if err = request(); remote.IsUnserved(err) { // again, as its CRD may have just arrived
 		return errNoNamespace
 	}
 	return err

@@ -1,6 +1,7 @@
 package ensure
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -10,6 +11,12 @@ import (
 	"k8s.io/apimachinery/pkg/runtime"
 
 	"github.com/kubekeep/kubekeep/internal/apply"
+	"github.com/kubekeep/kubekeep/internal/cleanup"
+	"github.com/kubekeep/kubekeep/internal/events"
+	"github.com/kubekeep/kubekeep/internal/object"
+	"github.com/kubekeep/kubekeep/internal/option"
+	"github.com/kubekeep/kubekeep/internal/ready"
+	"github.com/kubekeep/kubekeep/internal/remote"
 )
 
 // Object is a Kubernetes object, typed or unstructured.
@@ -44,7 +51,7 @@ var (
 	// ErrDataLoss means that a recreate needs [AllowDataLoss].
 	ErrDataLoss = apply.ErrDataLoss
 	// ErrFailed means that an awaited object reported that it will not become ready.
-	ErrFailed = apply.ErrFailed
+	ErrFailed = ready.ErrFailed
 )
 
 // Result is what [Ensure] did. It is zero beside an error, unless the write
@@ -67,49 +74,46 @@ type Cleanup func() error
 // with owner as the field manager. Desired needs a name; its TypeMeta and
 // namespace may be left to the client. The Cleanup is never nil.
 func Ensure[T Object](ctx context.Context, c Client[T], owner string, desired T, opts ...Option) (Result[T], Cleanup, error) {
-	options := &apply.Options{}
+	job := apply.Job{Settings: &option.Settings{}, Client: remote.Adapt[T](c)}
 	for _, opt := range opts {
-		opt(options)
+		job.Settings.Apply(option.Option(opt))
 	}
-	job := apply.Job{Options: options, Client: apply.Adapt[T](c)}
+	var read apply.LastRead
 	var err error
 	if cached, ok := c.(*cached[T]); ok {
-		job.Memo = cached.verdicts
-		job.Body, err = cached.prepare(owner, desired, options)
+		read, err = cached.prepareJob(&job, owner, desired)
 	} else {
-		options.HashAside = true
-		job.Body, err = prepare(c, owner, desired, options)
+		job.Body, err = prepare(c, owner, desired, job.Settings)
 	}
 	if err != nil {
 		err = fmt.Errorf("ensure %s: %w", describeDesired(c, desired), err)
-		job.Record(apply.Outcome{}, err)
-		return Result[T]{}, apply.NoCleanup, err
+		events.Record(job.Settings, object.Ref{}, apply.Outcome{}, err)
+		return Result[T]{}, cleanup.None, err
 	}
-	outcome, err := job.Run(ctx, apply.Sighting{})
-	cleanup := apply.NoCleanup
-	if outcome.Action == Created && !options.DryRun {
-		cleanup = newCleanup(ctx, job, outcome.Object)
+	outcome, err := job.Run(ctx, read)
+	undo := cleanup.None
+	if outcome.Action == Created && !job.Settings.DryRun {
+		undo = newCleanup(ctx, job, outcome.Object)
 	}
 	var live T
 	if err == nil {
-		err = job.WaitReady(ctx, &outcome)
+		err = waitReady(ctx, job, &outcome.Object)
 		var convertErr error // a watch may have left an unstructured object
-		if live, convertErr = apply.As[T](outcome.Object, job.GVK); err == nil {
-			err = convertErr
-		}
+		live, convertErr = object.As[T](outcome.Object, job.Body.Ref.GVK)
+		err = cmp.Or(err, convertErr)
 	}
 	if err != nil {
-		err = fmt.Errorf("ensure %s: %w", job.Ref, err)
+		err = fmt.Errorf("ensure %s: %w", job.Body.Ref, explainNotFound(ctx, c, err))
 	}
-	job.Record(outcome, err)
-	return Result[T]{outcome.Action, live, outcome.ChangedPaths()}, cleanup, err
+	events.Record(job.Settings, job.Body.Ref, outcome, err)
+	return Result[T]{outcome.Action, live, outcome.ChangedPaths()}, undo, err
 }
 
-func prepare[T Object](c Client[T], owner string, desired T, opts *apply.Options) (*apply.Body, error) {
-	if apply.IsNil(desired) {
+func prepare[T Object](c Client[T], owner string, desired T, opts *option.Settings) (*apply.Body, error) {
+	if object.IsNil(desired) {
 		return nil, errors.New("the desired object is nil")
 	}
-	if err := errors.Join(apply.CheckName(desired.GetName()), apply.CheckOwner(owner)); err != nil {
+	if err := errors.Join(object.CheckNameOf(desired), object.CheckOwner(owner)); err != nil {
 		return nil, err
 	}
 	if opts.ReadyType != nil && !convertible(desired, opts.ReadyType) {
@@ -119,7 +123,7 @@ func prepare[T Object](c Client[T], owner string, desired T, opts *apply.Options
 	if err != nil {
 		return nil, err
 	}
-	return apply.Prepare(ref, apply.NewOwner(owner), desired, opts)
+	return apply.Prepare(ref, apply.NewOwner(owner, nil), desired, opts)
 }
 
 func convertible(a, b Object) bool {
@@ -129,11 +133,14 @@ func convertible(a, b Object) bool {
 }
 
 func newCleanup(ctx context.Context, job apply.Job, created Object) Cleanup {
-	client, ref, uid, timeout := job.Client, job.Ref, created.GetUID(), job.Deadline()
-	return apply.UntilSuccess(func() error {
+	client := job.Client
+	ref := job.Body.Ref
+	uid := created.GetUID()
+	timeout := job.Settings.Deadline()
+	return cleanup.UntilSuccess(func() error {
 		ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), timeout)
 		defer cancel()
-		if _, err := apply.Delete(ctx, client, ref.Name, apply.Deletion{UID: uid}); err != nil {
+		if _, err := remote.Delete(ctx, client, ref.Name, remote.Deletion{UID: uid}); err != nil {
 			return fmt.Errorf("clean up %s: %w", ref, err)
 		}
 		return nil
@@ -150,5 +157,5 @@ func Get[T Object](ctx context.Context, c Client[T], name string) (T, error) {
 			return live, nil
 		}
 	}
-	return *new(T), fmt.Errorf("get %s: %w", describe(c, name), err)
+	return *new(T), fmt.Errorf("get %s: %w", describe(c, name), explainNotFound(ctx, c, err))
 }

@@ -8,37 +8,42 @@ import (
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/util/wait"
 
-	"github.com/kubekeep/kubekeep/internal/apply"
 	"github.com/kubekeep/kubekeep/internal/await"
+	"github.com/kubekeep/kubekeep/internal/object"
+	"github.com/kubekeep/kubekeep/internal/option"
+	"github.com/kubekeep/kubekeep/internal/ready"
 	"github.com/kubekeep/kubekeep/labels"
 )
 
-// Option changes what [Ensure] does.
-type Option func(*apply.Options)
+// Option changes what [Ensure] does. The zero value changes nothing.
+type Option option.Option
+
+func newOption(set func(*option.Settings)) Option { return Option(option.New(set)) }
 
 // CreateOnly creates the object if it is absent, and never touches an existing
 // one. Of many concurrent callers, one gets [Created] and the rest [Exists].
-func CreateOnly() Option { return func(o *apply.Options) { o.CreateOnly = true } }
+func CreateOnly() Option { return newOption(func(o *option.Settings) { o.CreateOnly = true }) }
 
 // Initial sets the given fields where the live object lacks them, and keeps
 // their live values from then on: replicas under an autoscaler, a generated
 // password. Paths are written as in [Result.Changed]. One that the desired
-// object does not set is an error.
+// object does not set is an error. For a flag or a count that its Go type leaves
+// out when zero, an absence is the live value.
 func Initial(paths ...string) Option {
-	return func(o *apply.Options) { o.Initial = append(o.Initial, paths...) }
+	return newOption(func(o *option.Settings) { o.Initial = append(o.Initial, paths...) })
 }
 
 // RequireLabels gives [ErrNotOwned] for an existing object that lacks any of
 // these labels. It does not add them.
 func RequireLabels(set labels.Set) Option {
-	return func(o *apply.Options) { o.RequiredLabels = labels.Merge(o.RequiredLabels, set) }
+	return newOption(func(o *option.Settings) { o.RequiredLabels = labels.Merge(o.RequiredLabels, set) })
 }
 
 // TakeOver inherits the fields that the named managers wrote by Create, Update
 // or client-side apply, so that those which the desired object lacks are
 // removed. Finalizers and status are not inherited.
 func TakeOver(managers ...string) Option {
-	return func(o *apply.Options) { o.TakeOver = append(o.TakeOver, managers...) }
+	return newOption(func(o *option.Settings) { o.TakeOver = append(o.TakeOver, managers...) })
 }
 
 // ControlledBy makes parent the object's controller, so that the garbage
@@ -46,18 +51,23 @@ func TakeOver(managers ...string) Option {
 // [ErrNotOwned]. The parent must have a UID, and be cluster-scoped or in the
 // object's namespace.
 func ControlledBy(parent Object) Option {
-	return func(o *apply.Options) { o.Controlled, o.Parent = true, parent }
+	return newOption(func(o *option.Settings) {
+		o.Controlled = true
+		o.Parent = parent
+	})
 }
 
 // RecreateIfImmutable deletes the object and makes it again when the server
 // refuses to change an immutable field, but only after a dry run has shown that
-// it accepts the replacement. Fields that others set are lost.
-func RecreateIfImmutable() Option { return func(o *apply.Options) { o.Recreate = true } }
+// it accepts the replacement. Fields that others set are lost. A StatefulSet's Pods
+// keep running unless its selector or Service changes. A desired object that is the
+// same as last time never causes a recreate.
+func RecreateIfImmutable() Option { return newOption(func(o *option.Settings) { o.Recreate = true }) }
 
 // AllowDataLoss lets [RecreateIfImmutable] delete a Namespace, a
 // CustomResourceDefinition, a PersistentVolume, a PersistentVolumeClaim, or a
 // StatefulSet whose claims are deleted with it.
-func AllowDataLoss() Option { return func(o *apply.Options) { o.AllowDataLoss = true } }
+func AllowDataLoss() Option { return newOption(func(o *option.Settings) { o.AllowDataLoss = true }) }
 
 // Retry makes up to backoff.Steps attempts while retriable accepts the error.
 // It ends with the last error, and at once when the context ends. A nil
@@ -67,51 +77,64 @@ func Retry(backoff wait.Backoff, retriable func(error) bool) Option {
 	if retriable == nil {
 		retriable = func(err error) bool { return apierrors.IsNotFound(err) || await.Transient(err) }
 	}
-	return func(o *apply.Options) { o.Backoff, o.Retriable = backoff, retriable }
+	return newOption(func(o *option.Settings) {
+		o.Backoff = backoff
+		o.Retriable = retriable
+	})
 }
 
 // Recorder records Kubernetes Events, as client-go's record.EventRecorder does.
 type Recorder interface {
-	Event(object runtime.Object, eventType, reason, message string)
+	Event(regarding runtime.Object, eventType, reason, message string)
 }
 
 // Events records an Event on regarding for each outcome but [Unchanged], with
 // the reason Created, Updated, Recreated, Exists or EnsureFailed. If regarding
 // is nil, the Event is on the live object. A dry run records nothing.
 func Events(recorder Recorder, regarding runtime.Object) Option {
-	return func(o *apply.Options) { o.Recorder, o.Regarding = recorder, regarding }
+	return newOption(func(o *option.Settings) {
+		o.Recorder = recorder
+		o.Regarding = regarding
+	})
 }
 
-// WaitReady waits, until the context ends, for the object to be ready by the
-// rules of kstatus. A Job must be complete. A failed object ends the wait with
-// [ErrFailed].
+// WaitReady waits, until the context ends, for the object to be ready in the
+// sense of [Readiness]. A failed object ends the wait with [ErrFailed].
 func WaitReady() Option {
-	return func(o *apply.Options) { o.Ready, o.ReadyType = apply.Readiness, nil }
+	return newOption(func(o *option.Settings) {
+		o.Ready = ready.Check
+		o.ReadyType = nil
+	})
 }
 
 // ReadyWhen is [WaitReady] with the caller's own check. An error from it ends
 // the wait.
-func ReadyWhen[T Object](ready func(T) (bool, error)) Option {
-	check := func(live apply.Object, gvk schema.GroupVersionKind) (string, error) {
-		obj, err := apply.As[T](live, gvk)
+func ReadyWhen[T Object](isReady func(T) (bool, error)) Option {
+	check := func(live object.Object, gvk schema.GroupVersionKind) (string, error) {
+		obj, err := object.As[T](live, gvk)
 		if err != nil {
 			return "", err
 		}
-		if done, err := ready(obj); done || err != nil {
+		if done, err := isReady(obj); done || err != nil {
 			return "", err
 		}
 		return "not ready", nil
 	}
-	return func(o *apply.Options) { o.Ready, o.ReadyType = check, *new(T) }
+	return newOption(func(o *option.Settings) {
+		o.Ready = check
+		o.ReadyType = *new(T)
+	})
 }
 
 // DryRun reports what would happen, as judged by the server, and stores
 // nothing. It does not wait.
-func DryRun() Option { return func(o *apply.Options) { o.DryRun = true } }
+func DryRun() Option { return newOption(func(o *option.Settings) { o.DryRun = true }) }
 
 // Scheme gives the kinds of Go types that neither client-go nor the client
 // knows, such as that of a [ControlledBy] parent.
-func Scheme(s *runtime.Scheme) Option { return func(o *apply.Options) { o.Scheme = s } }
+func Scheme(s *runtime.Scheme) Option { return newOption(func(o *option.Settings) { o.Scheme = s }) }
 
 // CleanupTimeout bounds each call of the [Cleanup]. The default is 30 seconds.
-func CleanupTimeout(d time.Duration) Option { return func(o *apply.Options) { o.CleanupTimeout = d } }
+func CleanupTimeout(d time.Duration) Option {
+	return newOption(func(o *option.Settings) { o.CleanupTimeout = d })
+}

@@ -10,8 +10,8 @@ import (
 	"k8s.io/apimachinery/pkg/util/uuid"
 	"k8s.io/apimachinery/pkg/util/wait"
 
-	"github.com/kubekeep/kubekeep/internal/apply"
 	"github.com/kubekeep/kubekeep/internal/await"
+	"github.com/kubekeep/kubekeep/internal/remote"
 )
 
 // Errors to test for with errors.Is.
@@ -110,7 +110,7 @@ func (op *operation) takeClaim(ctx context.Context, next record) error {
 	sent := time.Now()
 	stored, err := op.parent.store(ctx, next, nil)
 	if err != nil {
-		if !errors.Is(err, errOvertaken) && apply.MayBeStored(err) {
+		if !errors.Is(err, errOvertaken) && remote.MayBeStored(err) {
 			op.withdraw(ctx, token, earlier)
 		}
 		return err

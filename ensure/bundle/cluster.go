@@ -12,6 +12,10 @@ import (
 	"k8s.io/client-go/rest"
 
 	"github.com/kubekeep/kubekeep/internal/apply"
+	"github.com/kubekeep/kubekeep/internal/bounded"
+	"github.com/kubekeep/kubekeep/internal/kinds"
+	"github.com/kubekeep/kubekeep/internal/object"
+	"github.com/kubekeep/kubekeep/internal/ready"
 	"github.com/kubekeep/kubekeep/internal/resource"
 )
 
@@ -33,13 +37,25 @@ type Cluster struct {
 
 func newCluster(api resource.API) *Cluster {
 	const objects, bundles = 1 << 16, 1 << 14
+	memo := apply.NewMemo(objects)
+	memo.Admits = admitVerdict
 	return &Cluster{
 		api:     api,
-		memo:    apply.NewMemo(objects),
-		parents: apply.NewLRU[ID, record](bundles),
-		claims:  apply.NewLRU[ID, seenClaim](bundles),
-		remains: apply.NewLRU[ID, places](bundles),
+		memo:    memo,
+		parents: bounded.NewLRU[ID, record](bundles),
+		claims:  bounded.NewLRU[ID, seenClaim](bundles),
+		remains: bounded.NewLRU[ID, places](bundles),
 	}
+}
+
+// admitVerdict holds back a CRD that is not established. A call awaits its CRDs, but
+// cannot see the status of one that a verdict settles.
+func admitVerdict(live object.Object, gvk schema.GroupVersionKind) bool {
+	if gvk.GroupKind() != kinds.CRD {
+		return true
+	}
+	pending, err := ready.Check(live, gvk)
+	return pending == "" && err == nil
 }
 
 func (c *Cluster) validate() error {

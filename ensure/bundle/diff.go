@@ -5,12 +5,13 @@ import (
 	"fmt"
 	"strings"
 
-	"github.com/kubekeep/kubekeep/internal/apply"
 	"github.com/kubekeep/kubekeep/internal/kinds"
+	"github.com/kubekeep/kubekeep/internal/object"
+	"github.com/kubekeep/kubekeep/internal/redact"
 	"github.com/kubekeep/kubekeep/internal/tree"
 )
 
-func renderDiff(ref apply.Ref, changes []tree.Change) string {
+func renderDiff(ref object.Ref, changes []tree.Change) string {
 	var b strings.Builder
 	for _, change := range changes {
 		masked := ref.GVK.GroupKind() == kinds.Secret && change.Path[0].Key == "data"
@@ -39,7 +40,7 @@ func lines(value any, masked bool) []string {
 	case value == nil:
 		return nil
 	case masked:
-		return []string{apply.Masked}
+		return []string{redact.Mask}
 	case isText && strings.Contains(text, "\n"):
 		return strings.Split(text, "\n")
 	}

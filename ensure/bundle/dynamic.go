@@ -17,8 +17,8 @@ import (
 	"k8s.io/client-go/dynamic"
 
 	"github.com/kubekeep/kubekeep/ensure"
-	"github.com/kubekeep/kubekeep/internal/apply"
 	"github.com/kubekeep/kubekeep/internal/kinds"
+	"github.com/kubekeep/kubekeep/internal/remote"
 	"github.com/kubekeep/kubekeep/internal/resource"
 )
 
@@ -75,11 +75,11 @@ func (d dynamicAPI) Listable(ctx context.Context) ([]meta.RESTMapping, error) {
 
 func (d dynamicAPI) Client(at resource.Place, _ resource.Form) resource.Client {
 	client := d.client.Resource(at.GroupVersion().WithResource(at.Plural)).Namespace(at.Namespace)
-	return dynamicClient{apply.Adapt(ensure.Dynamic(client)), client}
+	return dynamicClient{remote.Adapt(ensure.Dynamic(client)), client}
 }
 
 type dynamicClient struct {
-	apply.Client
+	remote.Client
 	resource dynamic.ResourceInterface
 }
 

@@ -8,8 +8,9 @@ import (
 	"k8s.io/apimachinery/pkg/runtime/schema"
 
 	"github.com/kubekeep/kubekeep/ensure"
-	"github.com/kubekeep/kubekeep/internal/apply"
 	"github.com/kubekeep/kubekeep/internal/batch"
+	"github.com/kubekeep/kubekeep/internal/cleanup"
+	"github.com/kubekeep/kubekeep/internal/events"
 )
 
 // Ensure makes the cluster hold objects as the bundle id. They may be typed,
@@ -26,7 +27,7 @@ import (
 func Ensure[T ensure.Object](ctx context.Context, cluster *Cluster, id ID, objects []T, opts ...Option) (Report, ensure.Cleanup, error) {
 	op, err := newOperation(cluster, id, opts)
 	if err != nil {
-		return Report{}, apply.NoCleanup, wrap("ensure", id, err)
+		return Report{}, cleanup.None, wrap("ensure", id, err)
 	}
 	given := make([]ensure.Object, len(objects))
 	for i, obj := range objects {
@@ -157,7 +158,7 @@ func (in *install) recordEvents() {
 	for _, m := range in.members {
 		reverted := m.change.Undone || (m.change.Action == Kept && !m.failed())
 		if m.job.Body != nil && !m.undecided() && !reverted {
-			m.job.Record(m.outcome, failures([]*member{m}))
+			events.Record(m.job.Settings, m.ref(), m.outcome, failures([]*member{m}))
 		}
 	}
 }

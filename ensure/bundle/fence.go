@@ -12,7 +12,8 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 
-	"github.com/kubekeep/kubekeep/internal/apply"
+	"github.com/kubekeep/kubekeep/internal/object"
+	"github.com/kubekeep/kubekeep/internal/remote"
 	"github.com/kubekeep/kubekeep/internal/resource"
 )
 
@@ -94,19 +95,19 @@ func (f *fence) currentTerm() (context.Context, error) {
 }
 
 // pass makes one write. A dry run needs no claim.
-func (f *fence) pass(ctx context.Context, dryRun []string, write func(context.Context) (apply.Object, error)) (apply.Object, error) {
+func (f *fence) pass(ctx context.Context, dryRun []string, write func(context.Context) (object.Object, error)) (object.Object, error) {
 	if len(dryRun) > 0 {
 		return write(ctx)
 	}
 	term, err := f.currentTerm()
 	if err != nil {
-		return nil, apply.NotSent(err)
+		return nil, remote.NotSent(err)
 	}
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
 	defer context.AfterFunc(term, cancel)()
 	obj, err := write(ctx)
-	if err == nil || apply.MayBeStored(err) {
+	if err == nil || remote.MayBeStored(err) {
 		f.wrote.Store(true)
 	}
 	if err != nil && term.Err() != nil {
@@ -123,26 +124,26 @@ type fencedClient struct {
 	fence *fence
 }
 
-func (c fencedClient) Create(ctx context.Context, data []byte, opts metav1.CreateOptions) (apply.Object, error) {
-	return c.fence.pass(ctx, opts.DryRun, func(ctx context.Context) (apply.Object, error) {
+func (c fencedClient) Create(ctx context.Context, data []byte, opts metav1.CreateOptions) (object.Object, error) {
+	return c.fence.pass(ctx, opts.DryRun, func(ctx context.Context) (object.Object, error) {
 		return c.Client.Create(ctx, data, opts)
 	})
 }
 
-func (c fencedClient) Update(ctx context.Context, name string, data []byte, opts metav1.UpdateOptions) (apply.Object, error) {
-	return c.fence.pass(ctx, opts.DryRun, func(ctx context.Context) (apply.Object, error) {
+func (c fencedClient) Update(ctx context.Context, name string, data []byte, opts metav1.UpdateOptions) (object.Object, error) {
+	return c.fence.pass(ctx, opts.DryRun, func(ctx context.Context) (object.Object, error) {
 		return c.Client.Update(ctx, name, data, opts)
 	})
 }
 
-func (c fencedClient) Patch(ctx context.Context, name string, pt types.PatchType, data []byte, opts metav1.PatchOptions) (apply.Object, error) {
-	return c.fence.pass(ctx, opts.DryRun, func(ctx context.Context) (apply.Object, error) {
+func (c fencedClient) Patch(ctx context.Context, name string, pt types.PatchType, data []byte, opts metav1.PatchOptions) (object.Object, error) {
+	return c.fence.pass(ctx, opts.DryRun, func(ctx context.Context) (object.Object, error) {
 		return c.Client.Patch(ctx, name, pt, data, opts)
 	})
 }
 
 func (c fencedClient) Delete(ctx context.Context, name string, opts metav1.DeleteOptions) error {
-	_, err := c.fence.pass(ctx, opts.DryRun, func(ctx context.Context) (apply.Object, error) {
+	_, err := c.fence.pass(ctx, opts.DryRun, func(ctx context.Context) (object.Object, error) {
 		return nil, c.Client.Delete(ctx, name, opts)
 	})
 	return err

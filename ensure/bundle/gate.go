@@ -8,13 +8,14 @@ import (
 	"time"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/sets"
 	"k8s.io/apimachinery/pkg/util/wait"
 
-	"github.com/kubekeep/kubekeep/internal/apply"
 	"github.com/kubekeep/kubekeep/internal/await"
 	"github.com/kubekeep/kubekeep/internal/kinds"
+	"github.com/kubekeep/kubekeep/internal/remote"
 	"github.com/kubekeep/kubekeep/internal/resource"
 )
 
@@ -176,7 +177,7 @@ func (g *gate) removeOne(ctx context.Context, m *member, needed neededSet) {
 		if !m.undecided() {
 			return nil
 		}
-		err := apply.DeleteVersion(ctx, client, m.live)
+		err := remote.DeleteVersion(ctx, client, m.live, metav1.DeletePropagationBackground)
 		if err == nil {
 			m.change.Action = Deleted
 		}
@@ -205,7 +206,7 @@ func (op *operation) untilNoConflict(ctx context.Context, m *member, write func(
 
 // readAgain replaces m.live with the whole object as it is now.
 func (op *operation) readAgain(ctx context.Context, m *member) error {
-	live, err := apply.Find(ctx, op.cluster.api.Client(m.place, resource.Typed), m.name())
+	live, err := remote.Find(ctx, op.cluster.api.Client(m.place, resource.Typed), m.name())
 	if err == nil {
 		m.live = live
 	}

@@ -9,7 +9,7 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 
-	"github.com/kubekeep/kubekeep/internal/apply"
+	"github.com/kubekeep/kubekeep/internal/object"
 	"github.com/kubekeep/kubekeep/internal/resource"
 )
 
@@ -38,7 +38,7 @@ func get(ctx context.Context, cluster *Cluster, id ID) ([]*unstructured.Unstruct
 	}
 	objects := make([]*unstructured.Unstructured, 0, len(found.others))
 	for _, m := range found.others {
-		if apply.WrittenBy(m.live, op.manager) {
+		if object.WrittenBy(m.live, op.manager) {
 			objects = append(objects, m.live.(*unstructured.Unstructured))
 		}
 	}
@@ -47,7 +47,7 @@ func get(ctx context.Context, cluster *Cluster, id ID) ([]*unstructured.Unstruct
 
 // List returns the bundles whose parents are in namespace, or in any if it is empty.
 func List(ctx context.Context, cluster *Cluster, namespace string) (ids []ID, err error) {
-	var parents []apply.Object
+	var parents []object.Object
 	if err = cluster.validate(); err == nil {
 		parents, err = listItems(ctx, cluster.api.Client(configMapsIn(namespace), resource.Metadata), idLabel)
 	}

@@ -15,6 +15,8 @@ import (
 
 	"github.com/kubekeep/kubekeep/internal/apply"
 	"github.com/kubekeep/kubekeep/internal/kinds"
+	"github.com/kubekeep/kubekeep/internal/object"
+	"github.com/kubekeep/kubekeep/internal/quirks"
 )
 
 // keepKey, as an annotation or a label with the value "true", keeps a member from
@@ -57,14 +59,14 @@ func (g *gate) notOurs(m *member) string {
 		return "it has lost the member label"
 	case set != g.op.applySet:
 		return "it is now a member of another bundle"
-	case !g.op.options.adopt && !apply.WrittenBy(m.live, g.op.manager):
+	case !g.op.options.adopt && !object.WrittenBy(m.live, g.op.manager):
 		return "it has the member label, but this bundle never wrote it; Adopt takes it in"
 	}
 	return ""
 }
 
 // claimedByOthers names a keep mark or a foreign controller, or gives "".
-func (g *gate) claimedByOthers(live apply.Object) string {
+func (g *gate) claimedByOthers(live object.Object) string {
 	if mark := keepMark(live); mark != "" {
 		return "it is marked " + mark
 	}
@@ -75,7 +77,7 @@ func (g *gate) claimedByOthers(live apply.Object) string {
 	named := g.op.controllers.Has(controller.UID)
 	adopted := named && g.op.options.adopt
 	switch {
-	case !adopted && !apply.SetOwnerReference(live, g.op.manager, controller.UID):
+	case !adopted && !object.SetOwnerReference(live, g.op.manager, controller.UID):
 		return fmt.Sprintf("its controller is %s %s, which this bundle did not set", controller.Kind, controller.Name)
 	case !named && g.op.controllers.Len() > 0:
 		return fmt.Sprintf("its controller is %s %s, which this call does not name", controller.Kind, controller.Name)
@@ -85,7 +87,7 @@ func (g *gate) claimedByOthers(live apply.Object) string {
 
 // keepMark returns the mark by which someone asked this library, Helm, Flux or
 // Argo CD not to delete the object, or "".
-func keepMark(live apply.Object) string {
+func keepMark(live object.Object) string {
 	marks := [][2]string{
 		{keepKey, "true"},
 		{"helm.sh/resource-policy", "keep"},
@@ -113,7 +115,7 @@ func (g *gate) holdsData(ctx context.Context, m *member) (string, error) {
 	switch {
 	case m.allowDataLoss:
 		return "", nil
-	case apply.HoldsData(m.place.GroupVersionKind, m.live):
+	case quirks.HoldsData(m.place.GroupVersionKind, m.live):
 		return reason, nil
 	case m.place.GroupKind() == kinds.Secret && hasInitialValue(m.live):
 		return reason + ": it has a value that was set once", nil
@@ -150,7 +152,7 @@ func (g *gate) needed() neededSet {
 	needed.containers.Insert(g.op.id.home())
 	for _, m := range g.staying {
 		if m.job.Body != nil {
-			owners, _ := m.job.Owners()
+			owners, _ := m.job.Body.Owners()
 			needed.owners.Insert(owners...)
 		}
 	}
@@ -170,7 +172,7 @@ func (n neededSet) reason(m *member) string {
 // withoutChildren drops the objects that have the member label only because a
 // controller copied it from a member.
 func (g *gate) withoutChildren(found []*member) []*member {
-	unwritten := filter(found, func(m *member) bool { return m.uid == "" && !apply.WrittenBy(m.live, g.op.manager) })
+	unwritten := filter(found, func(m *member) bool { return m.uid == "" && !object.WrittenBy(m.live, g.op.manager) })
 	if len(unwritten) == 0 {
 		return found
 	}
@@ -199,5 +201,5 @@ func (g *gate) inherits(m *member, labelled sets.Set[types.UID]) bool {
 			return false
 		}
 	}
-	return len(owners) > 0 && !apply.NewOwner(g.op.manager).Stamped(m.live)
+	return len(owners) > 0 && !apply.NewOwner(g.op.manager, nil).Stamped(m.live)
 }

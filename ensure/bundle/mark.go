@@ -8,8 +8,9 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 
-	"github.com/kubekeep/kubekeep/internal/apply"
 	"github.com/kubekeep/kubekeep/internal/kinds"
+	"github.com/kubekeep/kubekeep/internal/object"
+	"github.com/kubekeep/kubekeep/internal/remote"
 	"github.com/kubekeep/kubekeep/internal/resource"
 )
 
@@ -21,17 +22,17 @@ const (
 	bookkeeper = "kubekeep"
 )
 
-func hasInitialValue(live apply.Object) bool {
+func hasInitialValue(live object.Object) bool {
 	return live.GetAnnotations()[initialAnnotation] == "true"
 }
 
 // needsMark reports whether the member's annotation must be added or removed. An
 // object that CreateOnly found is left as it is, unless this bundle made it.
 func (in *install) needsMark(m *member) bool {
-	if m.place.GroupKind() != kinds.Secret || m.job.DryRun {
+	if m.place.GroupKind() != kinds.Secret || m.job.Settings.DryRun {
 		return false
 	}
-	return hasInitialValue(m.live) != m.job.KeepsSecretValue() && apply.WrittenBy(m.live, in.manager)
+	return hasInitialValue(m.live) != m.job.KeepsSecretValue() && object.WrittenBy(m.live, in.manager)
 }
 
 // mark runs in the Secret's stage, so before any workload of the call can use it.
@@ -55,9 +56,10 @@ func (op *operation) patchMetadata(ctx context.Context, m *member, metadata map[
 	if err != nil {
 		return err
 	}
-	patched, err := op.client(m.place, resource.Typed).Patch(ctx, m.name(), types.MergePatchType, patch, metav1.PatchOptions{FieldManager: bookkeeper})
+	client := op.client(m.place, resource.Typed)
+	patched, err := client.Patch(ctx, m.name(), types.MergePatchType, patch, metav1.PatchOptions{FieldManager: bookkeeper})
 	if err == nil {
 		m.live = patched
 	}
-	return err
+	return remote.MaskLive(ctx, client, m.name(), err)
 }

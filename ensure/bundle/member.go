@@ -11,6 +11,7 @@ import (
 	"github.com/kubekeep/kubekeep/ensure"
 	"github.com/kubekeep/kubekeep/internal/apply"
 	"github.com/kubekeep/kubekeep/internal/batch"
+	"github.com/kubekeep/kubekeep/internal/object"
 	"github.com/kubekeep/kubekeep/internal/resource"
 )
 
@@ -21,7 +22,7 @@ type member struct {
 	place  resource.Place
 	tier   tier
 	// live is the object as last seen. It is nil if there was none.
-	live apply.Object
+	live object.Object
 	// readErr is why the last read did not see it.
 	readErr error
 	// uid is the object that a gate may delete.
@@ -62,8 +63,8 @@ func (m *member) identity() identity {
 	return identity{m.place.GroupKind(), m.place.Namespace, m.name()}
 }
 
-func (m *member) ref() apply.Ref {
-	return apply.Ref{GVK: m.place.GroupVersionKind, Namespace: m.place.Namespace, Name: m.name()}
+func (m *member) ref() object.Ref {
+	return object.Ref{GVK: m.place.GroupVersionKind, Namespace: m.place.Namespace, Name: m.name()}
 }
 
 // undecided reports whether the call has yet to do anything with the member.

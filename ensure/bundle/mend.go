@@ -106,7 +106,7 @@ func (in *install) retryRefused(ctx context.Context) error {
 	in.writeAgain(ctx, members, reconfigured)
 
 	members = refused()
-	backends := filter(inTiers(in.located, workloads), func(m *member) bool { return m.written() && m.job.Ready != nil })
+	backends := filter(inTiers(in.located, workloads), func(m *member) bool { return m.written() && m.job.Settings.Ready != nil })
 	if len(members) == 0 || len(backends) == 0 {
 		return nil
 	}

@@ -10,8 +10,9 @@ import (
 	"k8s.io/apimachinery/pkg/util/sets"
 
 	"github.com/kubekeep/kubekeep/ensure"
-	"github.com/kubekeep/kubekeep/internal/apply"
 	"github.com/kubekeep/kubekeep/internal/batch"
+	"github.com/kubekeep/kubekeep/internal/object"
+	"github.com/kubekeep/kubekeep/internal/option"
 )
 
 // Option changes what [Ensure] or [Delete] does. Delete ignores those that are
@@ -32,9 +33,9 @@ type rule struct {
 	opts  []ensure.Option
 }
 
-func (r rule) applyTo(settings *apply.Options) {
+func (r rule) applyTo(settings *option.Settings) {
 	for _, opt := range r.opts {
-		opt(settings)
+		settings.Apply(option.Option(opt))
 	}
 }
 
@@ -52,7 +53,7 @@ func newOptions(opts []Option) (options, error) {
 // checkRulesForDeleting refuses what For cannot do for a call that deletes: its
 // matches see only the given objects, and those are not the ones that go.
 func (o *options) checkRulesForDeleting(writes bool) error {
-	var all apply.Options
+	var all option.Settings
 	for _, rule := range o.rules {
 		rule.applyTo(&all)
 	}
@@ -70,9 +71,9 @@ func (o *options) checkRulesForDeleting(writes bool) error {
 func (o *options) controllers() sets.Set[types.UID] {
 	named := sets.New[types.UID]()
 	for _, rule := range o.rules {
-		var settings apply.Options
+		var settings option.Settings
 		rule.applyTo(&settings)
-		if !apply.IsNil(settings.Parent) {
+		if !object.IsNil(settings.Parent) {
 			named.Insert(settings.Parent.GetUID())
 		}
 	}
@@ -123,7 +124,7 @@ func For(match func(ensure.Object) bool, opts ...ensure.Option) Option {
 // Kind is a match for [For] that accepts objects of these kinds, typed or not.
 func Kind(kinds ...string) func(ensure.Object) bool {
 	return func(obj ensure.Object) bool {
-		gvk, err := apply.KindOf(obj)
+		gvk, err := object.KindOf(obj)
 		if err != nil {
 			gvk.Kind = reflect.Indirect(reflect.ValueOf(obj)).Type().Name()
 		}

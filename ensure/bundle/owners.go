@@ -12,9 +12,10 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/sets"
 
-	"github.com/kubekeep/kubekeep/internal/apply"
 	"github.com/kubekeep/kubekeep/internal/batch"
 	"github.com/kubekeep/kubekeep/internal/kinds"
+	"github.com/kubekeep/kubekeep/internal/object"
+	"github.com/kubekeep/kubekeep/internal/remote"
 	"github.com/kubekeep/kubekeep/internal/resource"
 )
 
@@ -74,19 +75,19 @@ func (o *owners) climb(ctx context.Context, namespace string, ref metav1.OwnerRe
 }
 
 // find returns nil if there is no such owner.
-func (o *owners) find(ctx context.Context, namespace string, ref metav1.OwnerReference) (apply.Object, error) {
+func (o *owners) find(ctx context.Context, namespace string, ref metav1.OwnerReference) (object.Object, error) {
 	mapping, err := o.op.cluster.resolve(ctx, schema.FromAPIVersionAndKind(ref.APIVersion, ref.Kind))
-	if meta.IsNoMatchError(err) || apply.CheckName(ref.Name) != nil {
+	if meta.IsNoMatchError(err) || object.CheckName(ref.Name) != nil {
 		return nil, nil
 	}
 	if err != nil {
 		return nil, err
 	}
-	return apply.Find(ctx, o.op.cluster.api.Client(resource.PlaceOf(mapping, namespace), resource.Metadata), ref.Name)
+	return remote.Find(ctx, o.op.cluster.api.Client(resource.PlaceOf(mapping, namespace), resource.Metadata), ref.Name)
 }
 
 // claimOf names a volume claim that would go with owner, or gives "".
-func (o *owners) claimOf(ctx context.Context, owner apply.Object) (string, error) {
+func (o *owners) claimOf(ctx context.Context, owner object.Object) (string, error) {
 	o.mu.Lock()
 	defer o.mu.Unlock()
 	known, read := o.claims[owner.GetNamespace()]
@@ -105,7 +106,7 @@ func (o *owners) readClaims(ctx context.Context, namespace string) claimOwners {
 	if meta.IsNoMatchError(err) { // a fake's mapper
 		return claimOwners{}
 	}
-	var claims []apply.Object
+	var claims []object.Object
 	if err == nil {
 		claims, err = listItems(ctx, o.op.cluster.api.Client(resource.PlaceOf(mapping, namespace), resource.Metadata), "")
 	}

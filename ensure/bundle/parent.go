@@ -15,8 +15,9 @@ import (
 	"k8s.io/apimachinery/pkg/util/sets"
 
 	"github.com/kubekeep/kubekeep/ensure"
-	"github.com/kubekeep/kubekeep/internal/apply"
 	"github.com/kubekeep/kubekeep/internal/kinds"
+	"github.com/kubekeep/kubekeep/internal/object"
+	"github.com/kubekeep/kubekeep/internal/remote"
 	"github.com/kubekeep/kubekeep/internal/resource"
 	"github.com/kubekeep/kubekeep/labels"
 )
@@ -76,7 +77,7 @@ func (p parent) fail(step string, err error) error {
 }
 
 func (p parent) read(ctx context.Context) (record, error) {
-	live, err := apply.Find(ctx, p.client, p.id.parentName())
+	live, err := remote.Find(ctx, p.client, p.id.parentName())
 	if live == nil {
 		return record{}, p.fail("read", err)
 	}
@@ -84,7 +85,7 @@ func (p parent) read(ctx context.Context) (record, error) {
 	return r, p.fail("read", err)
 }
 
-func (p parent) decode(live apply.Object) (record, error) {
+func (p parent) decode(live object.Object) (record, error) {
 	annotations := live.GetAnnotations()
 	if live.GetLabels()[idLabel] != p.id.applySet() {
 		return record{}, fmt.Errorf("%w: it is not a bundle's parent", ensure.ErrNotOwned)
@@ -92,7 +93,7 @@ func (p parent) decode(live apply.Object) (record, error) {
 	if format := annotations[toolingAnnotation]; format != tooling {
 		return record{}, fmt.Errorf("%w: it is managed by %q, not %s", ensure.ErrNotOwned, format, tooling)
 	}
-	stored, err := apply.As[*corev1.ConfigMap](live, schema.GroupVersionKind{})
+	stored, err := object.As[*corev1.ConfigMap](live, schema.GroupVersionKind{})
 	if err != nil {
 		return record{}, err
 	}
@@ -144,14 +145,14 @@ var errOvertaken = errors.New("someone else wrote it first")
 // store writes r, provided that the parent is still the version that r came from.
 // A deleted bundle with no place left and no claim needs no parent.
 func (p parent) store(ctx context.Context, r record, dryRun []string) (record, error) {
-	var live apply.Object
+	var live object.Object
 	data, err := p.encode(r)
 	switch {
 	case err != nil:
 	case !r.exists():
 		live, err = p.client.Create(ctx, data, metav1.CreateOptions{FieldManager: p.id.manager(), DryRun: dryRun})
 	case r.deleted && r.claim == "" && len(r.places) == 0:
-		err = apply.DeleteVersion(ctx, p.client, r.stored)
+		err = remote.DeleteVersion(ctx, p.client, r.stored, metav1.DeletePropagationBackground)
 	default:
 		live, err = p.client.Update(ctx, r.stored.Name, data, metav1.UpdateOptions{FieldManager: p.id.manager(), DryRun: dryRun})
 	}

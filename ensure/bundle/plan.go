@@ -13,8 +13,8 @@ import (
 	"k8s.io/apimachinery/pkg/util/sets"
 
 	"github.com/kubekeep/kubekeep/ensure"
-	"github.com/kubekeep/kubekeep/internal/apply"
 	"github.com/kubekeep/kubekeep/internal/await"
+	"github.com/kubekeep/kubekeep/internal/object"
 )
 
 // plan reads the members and finds what each needs. It fails, before any write, on
@@ -99,16 +99,16 @@ func (in *install) planOne(ctx context.Context, m *member) {
 	m.change.Err = nil
 	m.inSync = ""
 	// A dry run cannot have a new version served, and so compares with the old one.
-	m.mustRead = m.readErr != nil || (inOtherVersion(m) && !m.job.DryRun)
+	m.mustRead = m.readErr != nil || (inOtherVersion(m) && !m.job.Settings.DryRun)
 	var err error
 	switch {
 	case m.readErr != nil:
 		m.live = nil
 	case metadataOnly(m.live): // the Cluster remembers that this very version needs no write
-		err = m.job.Vet(m.live)
+		err = m.job.CheckWritable(m.live)
 		m.inSync = ensure.Unchanged
 	case m.live != nil && m.mustRead:
-		err = m.job.Vet(m.live)
+		err = m.job.CheckWritable(m.live)
 	case m.live != nil:
 		m.inSync, err = m.job.Settled(m.live)
 	}
@@ -127,7 +127,7 @@ func inOtherVersion(m *member) bool {
 }
 
 func (in *install) needsWrite(m *member) bool {
-	onlyPreviewed := m.job.DryRun && !in.options.dryRun
+	onlyPreviewed := m.job.Settings.DryRun && !in.options.dryRun
 	return !m.failed() && !onlyPreviewed && (m.inSync == "" || in.needsMark(m))
 }
 
@@ -192,7 +192,7 @@ func (in *install) createHome(ctx context.Context) error {
 	if home == nil || home.live != nil || in.options.dryRun {
 		return nil
 	}
-	home.job.Guard = func(apply.Object) error { return errOvertaken }
+	home.job.Guard = func(object.Object) error { return errOvertaken }
 	defer func() { home.job.Guard = in.guard }()
 	return in.claim.fence.waive(func() error {
 		in.writeOne(ctx, home, nil)

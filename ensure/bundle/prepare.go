@@ -16,6 +16,9 @@ import (
 	"github.com/kubekeep/kubekeep/internal/apply"
 	"github.com/kubekeep/kubekeep/internal/batch"
 	"github.com/kubekeep/kubekeep/internal/kinds"
+	"github.com/kubekeep/kubekeep/internal/object"
+	"github.com/kubekeep/kubekeep/internal/option"
+	"github.com/kubekeep/kubekeep/internal/ready"
 	"github.com/kubekeep/kubekeep/internal/resource"
 )
 
@@ -47,7 +50,7 @@ func (in *install) prepare(ctx context.Context, objects []ensure.Object) error {
 			clients[m.place] = in.client(m.place, resource.Typed)
 		}
 		m.job.Client = clients[m.place]
-		if _, controller := m.job.Owners(); controller != "" {
+		if _, controller := m.job.Body.Owners(); controller != "" {
 			in.controllers.Insert(controller)
 		}
 	}
@@ -57,19 +60,16 @@ func (in *install) prepare(ctx context.Context, objects []ensure.Object) error {
 
 // identify makes a member of each object, with its kind and its options.
 func (in *install) identify(objects []ensure.Object) error {
-	shared := apply.Options{
+	shared := option.Settings{
 		DryRun:        in.options.dryRun,
 		AllowDataLoss: in.options.allowDataLoss,
 		Scheme:        in.options.scheme,
-		SoleManager:   true,
-		Labels:        map[string]string{memberLabel: in.applySet},
-		Guard:         in.guard,
 	}
 	if in.options.waitReady {
-		shared.Ready = apply.Readiness
+		shared.Ready = ready.Check
 	}
 	for i, obj := range objects {
-		if apply.IsNil(obj) {
+		if object.IsNil(obj) {
 			return fmt.Errorf("objects[%d] is nil", i)
 		}
 		settings := new(shared)
@@ -78,14 +78,14 @@ func (in *install) identify(objects []ensure.Object) error {
 				rule.applyTo(settings)
 			}
 		}
-		gvk, err := apply.KindOf(obj, settings.Scheme)
-		err = errors.Join(err, apply.CheckName(obj.GetName()))
+		gvk, err := object.KindOf(obj, settings.Scheme)
+		err = errors.Join(err, object.CheckNameOf(obj))
 		if err != nil {
 			return fmt.Errorf("objects[%d] (%s): %w", i, kinds.Describe(gvk.Kind, obj.GetNamespace(), obj.GetName()), err)
 		}
 		m := in.newMember(resource.Place{GroupVersionKind: gvk, Namespace: obj.GetNamespace()}, obj.GetName())
 		m.source = obj
-		m.job = apply.Job{Options: settings, Memo: in.cluster.memo}
+		m.job = apply.Job{Settings: settings, Memo: in.cluster.memo, SoleManager: true, Guard: in.guard}
 		m.allowDataLoss = settings.AllowDataLoss
 		in.members = append(in.members, m)
 	}
@@ -93,14 +93,14 @@ func (in *install) identify(objects []ensure.Object) error {
 }
 
 // guard says whether an existing object may be written.
-func (op *operation) guard(live apply.Object) error {
+func (op *operation) guard(live object.Object) error {
 	set, labelled := live.GetLabels()[memberLabel]
 	switch {
 	case set == op.applySet:
 		return nil
 	case labelled:
 		return fmt.Errorf("%w: it is a member of another bundle, by its label %s=%s", ensure.ErrNotOwned, memberLabel, set)
-	case op.options.adopt || apply.WrittenBy(live, op.manager): // a member whose label was removed
+	case op.options.adopt || object.WrittenBy(live, op.manager): // a member whose label was removed
 		return nil
 	}
 	return fmt.Errorf("%w: it exists and is not a member; adopt it to take it in", ensure.ErrNotOwned)
@@ -116,7 +116,7 @@ func (in *install) locate(ctx context.Context) error {
 	}
 	lookups := map[schema.GroupVersionKind]lookup{}
 	for _, crd := range inTiers(in.members, definitions) {
-		u, err := apply.Unstructured(crd.source, crd.place.GroupVersionKind)
+		u, err := object.Unstructured(crd.source, crd.place.GroupVersionKind)
 		if err != nil {
 			crd.fail(err)
 			return failures(in.members)
@@ -180,13 +180,13 @@ func (in *install) checkNames() {
 }
 
 func (in *install) buildBodies() {
-	owner := apply.NewOwner(in.manager)
+	owner := apply.NewOwner(in.manager, map[string]string{memberLabel: in.applySet})
 	batch.Each(len(in.located), runtime.GOMAXPROCS(0), func(i int) {
 		m := in.located[i]
 		if m.failed() {
 			return
 		}
-		body, err := apply.Prepare(m.ref(), owner, m.source, m.job.Options)
+		body, err := apply.Prepare(m.ref(), owner, m.source, m.job.Settings)
 		if err != nil {
 			m.fail(err)
 			return

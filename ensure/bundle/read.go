@@ -11,9 +11,10 @@ import (
 	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
-	"github.com/kubekeep/kubekeep/internal/apply"
 	"github.com/kubekeep/kubekeep/internal/batch"
 	"github.com/kubekeep/kubekeep/internal/kinds"
+	"github.com/kubekeep/kubekeep/internal/object"
+	"github.com/kubekeep/kubekeep/internal/remote"
 	"github.com/kubekeep/kubekeep/internal/resource"
 )
 
@@ -32,7 +33,7 @@ type listing struct {
 	served resource.Place
 	// unserved is set if no version is.
 	unserved bool
-	objects  []apply.Object
+	objects  []object.Object
 	err      error
 }
 
@@ -112,10 +113,10 @@ func (op *operation) read(ctx context.Context, listings []*listing, members []*m
 	return found
 }
 
-func (op *operation) foundMember(at resource.Place, live apply.Object) *member {
+func (op *operation) foundMember(at resource.Place, live object.Object) *member {
 	m := op.newMember(at, live.GetName())
 	m.live = live
-	if at.GroupKind() == kinds.ClusterRole && apply.WrittenBy(live, "clusterrole-aggregation-controller") {
+	if at.GroupKind() == kinds.ClusterRole && object.WrittenBy(live, "clusterrole-aggregation-controller") {
 		m.tier = aggregatedRoles
 	}
 	return m
@@ -125,7 +126,7 @@ func (op *operation) foundMember(at resource.Place, live apply.Object) *member {
 // needed no write when last seen, and then gets those that have changed since.
 func (in *install) readGiven(ctx context.Context, where places) survey {
 	whole := placesOf(filter(in.located, func(m *member) bool {
-		return m.job.Ready != nil || len(m.job.TakeOver) > 0 || !in.cluster.memo.Expects(m.job.Body)
+		return m.job.Settings.Ready != nil || !m.job.Expects()
 	}))
 	listings := where.listings(resource.Metadata)
 	byScope := make(map[scope]*listing, len(listings))
@@ -138,7 +139,7 @@ func (in *install) readGiven(ctx context.Context, where places) survey {
 	}
 	found := in.read(ctx, listings, in.located)
 	changed := filter(in.located, func(m *member) bool {
-		return metadataOnly(m.live) && !in.cluster.memo.Has(m.job.Body, m.live)
+		return metadataOnly(m.live) && !m.job.Remembers(m.live)
 	})
 	in.each(changed, func(m *member) { in.get(ctx, byScope[scopeOf(m.place)], m) })
 	return found
@@ -165,7 +166,7 @@ func within(ctx context.Context, timeout time.Duration) (context.Context, contex
 	return context.WithTimeout(ctx, timeout)
 }
 
-func metadataOnly(obj apply.Object) bool {
+func metadataOnly(obj object.Object) bool {
 	_, partial := obj.(*metav1.PartialObjectMetadata)
 	return partial
 }
@@ -180,7 +181,7 @@ func (op *operation) get(ctx context.Context, l *listing, m *member) {
 	default:
 		ctx, cancel := within(ctx, l.timeout)
 		defer cancel()
-		live, err := apply.Find(ctx, op.cluster.api.Client(l.served, min(l.form, resource.Typed)), m.name())
+		live, err := remote.Find(ctx, op.cluster.api.Client(l.served, min(l.form, resource.Typed)), m.name())
 		m.readErr = err
 		if err == nil {
 			m.live = live
@@ -234,7 +235,7 @@ func join(parts []*listing) *listing {
 
 // divide hands the result of a cluster-wide listing to those of its namespaces.
 func (l *listing) divide(parts []*listing) {
-	byNamespace := map[string][]apply.Object{}
+	byNamespace := map[string][]object.Object{}
 	for _, obj := range l.objects {
 		byNamespace[obj.GetNamespace()] = append(byNamespace[obj.GetNamespace()], obj)
 	}
@@ -275,10 +276,10 @@ func (op *operation) listOne(ctx context.Context, l *listing) {
 	}
 }
 
-func listItems(ctx context.Context, client resource.Client, selector string) ([]apply.Object, error) {
+func listItems(ctx context.Context, client resource.Client, selector string) ([]object.Object, error) {
 	list, err := client.List(ctx, selector)
 	if err != nil {
 		return nil, err
 	}
-	return apply.Items(list)
+	return object.Items(list)
 }

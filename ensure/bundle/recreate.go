@@ -6,7 +6,7 @@ import (
 	"sync"
 
 	"github.com/kubekeep/kubekeep/ensure"
-	"github.com/kubekeep/kubekeep/internal/apply"
+	"github.com/kubekeep/kubekeep/internal/object"
 	"github.com/kubekeep/kubekeep/internal/resource"
 )
 
@@ -35,7 +35,7 @@ type recreateGate struct {
 
 // allowRecreate judges the delete of live, which the engine then makes for that
 // very version. The write has already found that live is this bundle's to change.
-func (in *install) allowRecreate(ctx context.Context, given *member, live apply.Object) error {
+func (in *install) allowRecreate(ctx context.Context, given *member, live object.Object) error {
 	in.recreates.mu.Lock()
 	defer in.recreates.mu.Unlock()
 	if in.recreates.gate == nil {

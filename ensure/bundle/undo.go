@@ -8,9 +8,9 @@ import (
 	"time"
 
 	"github.com/kubekeep/kubekeep/ensure"
-	"github.com/kubekeep/kubekeep/internal/apply"
 	"github.com/kubekeep/kubekeep/internal/await"
 	"github.com/kubekeep/kubekeep/internal/batch"
+	"github.com/kubekeep/kubekeep/internal/cleanup"
 	"github.com/kubekeep/kubekeep/internal/resource"
 )
 
@@ -35,7 +35,7 @@ func (in *install) newUndoing(op *operation) *undoing {
 		wasDeleted: in.before.deleted || (!in.before.exists() && len(in.lost) == 0),
 	}
 	for _, m := range in.located {
-		if m.outcome.Action == ensure.Created && !m.job.DryRun && !m.change.Undone && m.change.Action != Kept {
+		if m.outcome.Action == ensure.Created && !m.job.Settings.DryRun && !m.change.Undone && m.change.Action != Kept {
 			created := m.standIn()
 			created.uid = m.outcome.Object.GetUID()
 			u.created = append(u.created, created)
@@ -58,7 +58,7 @@ func (m *member) standIn() *member {
 // needsUndoing is false for a call that never held the claim. Its own Namespace,
 // which it may have created, may be in use by the call that did.
 func (in *install) needsUndoing() bool {
-	wrote := func(m *member) bool { return !m.job.DryRun && (m.written() || m.outcome.Unconfirmed) }
+	wrote := func(m *member) bool { return !m.job.Settings.DryRun && (m.written() || m.outcome.Unconfirmed) }
 	return in.claim.held() || (in.claim.taken() && slices.ContainsFunc(in.located, wrote))
 }
 
@@ -66,7 +66,7 @@ func (in *install) needsUndoing() bool {
 func (in *install) rollBack(ctx context.Context) error {
 	u := in.newUndoing(in.operation)
 	for _, m := range in.located {
-		if m.outcome.Action == ensure.Updated && !m.job.DryRun {
+		if m.outcome.Action == ensure.Updated && !m.job.Settings.DryRun {
 			updated := m.standIn()
 			updated.job = m.job
 			updated.outcome = m.outcome
@@ -82,7 +82,7 @@ func (in *install) rollBack(ctx context.Context) error {
 		result := results[m.identity()]
 		var left error
 		switch {
-		case m.job.DryRun:
+		case m.job.Settings.DryRun:
 			continue
 		case result != nil && result.undecided():
 			continue
@@ -116,15 +116,15 @@ func (in *install) rollBack(ctx context.Context) error {
 // cleanup returns the function that deletes what this call created.
 func (in *install) cleanup(ctx context.Context) ensure.Cleanup {
 	if !in.claim.taken() {
-		return apply.NoCleanup
+		return cleanup.None
 	}
 	template := in.newUndoing(in.operation)
 	madeParent := template.wasDeleted && in.record.exists() && !in.record.deleted
 	if len(template.created) == 0 && !madeParent {
-		return apply.NoCleanup
+		return cleanup.None
 	}
 	shared := in.shared
-	return apply.UntilSuccess(func() error {
+	return cleanup.UntilSuccess(func() error {
 		u := *template
 		u.created = nil
 		for _, m := range template.created {

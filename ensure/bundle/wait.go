@@ -9,10 +9,13 @@ import (
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/runtime/schema"
 
-	"github.com/kubekeep/kubekeep/internal/apply"
 	"github.com/kubekeep/kubekeep/internal/await"
 	"github.com/kubekeep/kubekeep/internal/batch"
+	"github.com/kubekeep/kubekeep/internal/object"
+	"github.com/kubekeep/kubekeep/internal/ready"
+	"github.com/kubekeep/kubekeep/internal/remote"
 	"github.com/kubekeep/kubekeep/internal/resource"
 )
 
@@ -43,7 +46,7 @@ func (op *operation) awaitAll(ctx context.Context, waits awaited, form resource.
 		}
 		client := op.cluster.api.Client(where[i], form)
 		list := func(ctx context.Context) (runtime.Object, error) { return client.List(ctx, op.selector) }
-		source := apply.Listed(client, metav1.ListOptions{LabelSelector: op.selector}, op.options.concurrency, list)
+		source := remote.Listed(client, metav1.ListOptions{LabelSelector: op.selector}, op.options.concurrency, list)
 		failed := await.All(ctx, source, checks)
 		for _, m := range members {
 			if err := failed[m.name()]; err != nil && !errors.Is(err, errOtherFailed) {
@@ -54,18 +57,16 @@ func (op *operation) awaitAll(ctx context.Context, waits awaited, form resource.
 	})
 }
 
-// addIfNotReady notes what the member waits for under job's check, if it has one.
-func (w awaited) addIfNotReady(m *member, job *apply.Job) {
-	if job.Ready == nil || job.DryRun {
+// addIfNotReady notes what the member waits for under this check, if there is one.
+func (w awaited) addIfNotReady(m *member, check func(object.Object, schema.GroupVersionKind) (string, error)) {
+	if check == nil || m.job.Settings.DryRun {
 		return
 	}
-	// On a copy: a rollback needs the object as it was written.
-	check := job.ReadyCheck(new(m.outcome))
-	state, err := check(m.live)
+	pending, err := ready.Await(m.ref(), check, &m.live)
 	if err != nil {
 		m.change.Err = fmt.Errorf("wait: %w", err)
-	} else if state != "" {
-		w[m] = await.Pending{State: state, Check: check}
+	} else if pending.State != "" {
+		w[m] = pending
 	}
 }
 
@@ -73,7 +74,7 @@ func (w awaited) addIfNotReady(m *member, job *apply.Job) {
 func (in *install) awaitReady(ctx context.Context, members []*member) error {
 	waits := awaited{}
 	for _, m := range members {
-		waits.addIfNotReady(m, &m.job)
+		waits.addIfNotReady(m, m.job.Settings.Ready)
 	}
 	if err := failures(members); err != nil || len(waits) == 0 {
 		return err
@@ -92,7 +93,7 @@ func (in *install) awaitEstablished(ctx context.Context) error {
 	})
 	waits := awaited{}
 	for _, m := range crds {
-		waits.addIfNotReady(m, &apply.Job{Body: m.job.Body, Options: &apply.Options{DryRun: m.job.DryRun, Ready: apply.Readiness}})
+		waits.addIfNotReady(m, ready.Check)
 	}
 	if failures(crds) == nil && len(waits) > 0 {
 		in.awaitAll(ctx, waits, resource.Typed)
@@ -108,7 +109,7 @@ func (g *gate) awaitGone(ctx context.Context, members []*member) error {
 	}
 	waits := awaited{}
 	for _, m := range members {
-		check := apply.Gone(m.uid)
+		check := remote.Gone(m.uid)
 		state, _ := check(m.live)
 		waits[m] = await.Pending{State: state, Check: check}
 	}

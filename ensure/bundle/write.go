@@ -16,6 +16,8 @@ import (
 	"github.com/kubekeep/kubekeep/internal/await"
 	"github.com/kubekeep/kubekeep/internal/batch"
 	"github.com/kubekeep/kubekeep/internal/kinds"
+	"github.com/kubekeep/kubekeep/internal/object"
+	"github.com/kubekeep/kubekeep/internal/remote"
 )
 
 // write goes through the stages and waits for readiness.
@@ -159,11 +161,11 @@ func (m *member) noteOutcome(outcome apply.Outcome) {
 
 func (in *install) runJob(ctx context.Context, m *member, lagging func(error) bool) (apply.Outcome, error) {
 	job := m.job
-	job.Options = new(*m.job.Options)
-	job.Gate = func(ctx context.Context, live apply.Object) error { return in.allowRecreate(ctx, m, live) }
-	if retriable := job.Retriable; retriable != nil {
+	job.Settings = new(*m.job.Settings)
+	job.Gate = func(ctx context.Context, live object.Object) error { return in.allowRecreate(ctx, m, live) }
+	if retriable := job.Settings.Retriable; retriable != nil {
 		// The caller's retries must not hold up the stages that may mend a webhook.
-		job.Retriable = func(err error) bool {
+		job.Settings.Retriable = func(err error) bool {
 			later := lagging == nil && in.mayRetry(ctx, err)
 			return !later && !errors.Is(err, ErrSuperseded) && retriable(err)
 		}
@@ -174,13 +176,13 @@ func (in *install) runJob(ctx context.Context, m *member, lagging func(error) bo
 		requests, cancel = outlasting(ctx, 10*time.Second)
 		defer cancel()
 	}
-	outcome, err := job.Run(requests, apply.Sighting{Known: !m.mustRead, Object: m.live})
-	for backoff := catchUp(); err != nil && backoff.Steps > 0 && !job.DryRun; {
+	outcome, err := job.Run(requests, apply.LastRead{Known: !m.mustRead, Object: m.live})
+	for backoff := catchUp(); err != nil && backoff.Steps > 0 && !job.Settings.DryRun; {
 		worthRepeating := in.schemaLags(m, err) || (lagging != nil && lagging(err))
 		if !worthRepeating || await.Sleep(ctx, backoff.Step()) != nil {
 			break
 		}
-		outcome, err = job.Run(requests, apply.Sighting{})
+		outcome, err = job.Run(requests, apply.LastRead{})
 	}
 	return outcome, err
 }
@@ -193,7 +195,7 @@ func (in *install) schemaLags(m *member, err error) bool {
 		return false
 	}
 	byOldSchema := await.IsSchemaRefusal(err) || apierrors.IsInvalid(err)
-	return apply.IsUnserved(err) || (byOldSchema && crd.outcome.Action == ensure.Updated)
+	return remote.IsUnserved(err) || (byOldSchema && crd.outcome.Action == ensure.Updated)
 }
 
 // outlasting returns a context that ends some time after ctx does.

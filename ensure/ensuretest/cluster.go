@@ -24,7 +24,7 @@ import (
 	clienttesting "k8s.io/client-go/testing"
 
 	"github.com/kubekeep/kubekeep/ensure/bundle"
-	"github.com/kubekeep/kubekeep/internal/apply"
+	"github.com/kubekeep/kubekeep/internal/object"
 )
 
 // Cluster is one in-memory store behind several clients. It serves the built-in
@@ -97,8 +97,8 @@ func (a untypedWatch) DeepCopy() clienttesting.Action {
 }
 
 func untyped(result runtime.Object, gvk schema.GroupVersionKind) (runtime.Object, error) {
-	if obj, ok := result.(apply.Object); ok {
-		return apply.Unstructured(obj, gvk)
+	if obj, ok := result.(object.Object); ok {
+		return object.Unstructured(obj, gvk)
 	}
 	if list, ok := result.(*unstructured.UnstructuredList); ok {
 		return list, nil

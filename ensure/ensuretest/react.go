@@ -14,8 +14,8 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 	clienttesting "k8s.io/client-go/testing"
 
-	"github.com/kubekeep/kubekeep/internal/apply"
 	"github.com/kubekeep/kubekeep/internal/kinds"
+	"github.com/kubekeep/kubekeep/internal/object"
 )
 
 // request is what an action addresses, and how.
@@ -114,13 +114,13 @@ func (s *Server) record(r *request, verb, manager string, dryRun []string) {
 
 // accept is record for a write that sends a whole object, which it returns.
 func (s *Server) accept(r *request, verb string, sent runtime.Object, manager string, dryRun []string) (*unstructured.Unstructured, error) {
-	obj, ok := sent.(apply.Object)
+	obj, ok := sent.(object.Object)
 	if !ok {
 		return nil, apierrors.NewBadRequest("the object has no metadata")
 	}
 	r.key.Name = obj.GetName()
 	s.record(r, verb, manager, dryRun)
-	return apply.Unstructured(obj, r.GroupVersionKind)
+	return object.Unstructured(obj, r.GroupVersionKind)
 }
 
 // present copies a result into its Go type, if the scheme has one.
@@ -136,12 +136,12 @@ func present(result runtime.Object, scheme *runtime.Scheme) (runtime.Object, err
 
 // adopt moves an object from the fake's own tracker into the store.
 func (s *Server) adopt(r request, tracked runtime.Object) {
-	obj, ok := tracked.(apply.Object)
+	obj, ok := tracked.(object.Object)
 	if !ok {
 		return
 	}
 	r = request{RESTMapping: r.RESTMapping, key: types.NamespacedName{Namespace: obj.GetNamespace(), Name: obj.GetName()}, seed: true}
-	if u, err := apply.Unstructured(obj, r.GroupVersionKind); err == nil && s.tracker.Delete(r.Resource, r.key.Namespace, r.key.Name, metav1.DeleteOptions{}) == nil {
+	if u, err := object.Unstructured(obj, r.GroupVersionKind); err == nil && s.tracker.Delete(r.Resource, r.key.Namespace, r.key.Name, metav1.DeleteOptions{}) == nil {
 		s.stamp(r, u)
 		s.store(r, u)
 	}
@@ -149,7 +149,7 @@ func (s *Server) adopt(r request, tracked runtime.Object) {
 
 func (s *Server) adoptAll(r request, gvk schema.GroupVersionKind) {
 	if list, err := s.tracker.List(r.Resource, gvk, r.key.Namespace); err == nil {
-		items, _ := apply.Items(list)
+		items, _ := object.Items(list)
 		for _, item := range items {
 			s.adopt(r, item)
 		}

@@ -9,11 +9,12 @@ import (
 	"k8s.io/apimachinery/pkg/api/validate/content"
 	apivalidation "k8s.io/apimachinery/pkg/api/validation"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/util/validation/field"
 	"k8s.io/client-go/kubernetes/scheme"
 
-	"github.com/kubekeep/kubekeep/internal/apply"
 	"github.com/kubekeep/kubekeep/internal/kinds"
+	"github.com/kubekeep/kubekeep/internal/object"
 	"github.com/kubekeep/kubekeep/internal/tree"
 )
 
@@ -52,16 +53,24 @@ func (r request) normalise(live, next *unstructured.Unstructured) (*unstructured
 		}
 		delete(next.Object, "stringData")
 	}
+	if gvk.GroupKind() == kinds.Service && live != nil {
+		spec := tree.EnsureMap(next.Object, "spec")
+		if isExternalName(next) {
+			delete(spec, "clusterIP")
+		} else if spec["clusterIP"] == nil {
+			copyField(spec, tree.Map(live.Object["spec"]), "clusterIP")
+		}
+	}
 	typed, err := scheme.Scheme.New(gvk)
 	if err != nil || !kinds.BuiltIn(gvk) {
 		return next, nil
 	}
 	// Its Go type gives quantities their canonical form and drops what is empty.
-	held, err := apply.Like(typed.(apply.Object), next)
+	held, err := object.Like(typed.(object.Object), next)
 	if err != nil {
 		return nil, apierrors.NewBadRequest(err.Error())
 	}
-	return apply.Unstructured(held, gvk)
+	return object.Unstructured(held, gvk)
 }
 
 func copyField(to, from map[string]any, name string) {
@@ -73,39 +82,63 @@ func copyField(to, from map[string]any, name string) {
 var immutableFields = map[string][]string{
 	"Deployment.apps":                       {"spec.selector"},
 	"DaemonSet.apps":                        {"spec.selector"},
-	"StatefulSet.apps":                      {"spec.selector", "spec.serviceName", "spec.volumeClaimTemplates"},
+	"StatefulSet.apps":                      {"spec.selector", "spec.serviceName", "spec.volumeClaimTemplates", "spec.podManagementPolicy"},
 	"Job.batch":                             {"spec.template"},
 	"PersistentVolumeClaim":                 {"spec.accessModes", "spec.storageClassName"},
 	"RoleBinding." + kinds.RBACGroup:        {"roleRef"},
 	"ClusterRoleBinding." + kinds.RBACGroup: {"roleRef"},
 	"IngressClass.networking.k8s.io":        {"spec.controller"},
 	"Secret":                                {"type"},
+	"Service":                               {"spec.clusterIP"},
+}
+
+// checkImmutable allows for the defaults that a real server would have filled in.
+func checkImmutable(live, next *unstructured.Unstructured, paths []string, message string) (problems field.ErrorList) {
+	defaults := map[string]any{"type": "Opaque", "spec.podManagementPolicy": "OrderedReady"}
+	for _, path := range paths {
+		valueIn := func(obj *unstructured.Unstructured) any {
+			if value, found, _ := unstructured.NestedFieldNoCopy(obj.Object, strings.Split(path, ".")...); found {
+				return value
+			}
+			return defaults[path]
+		}
+		typeChange := path == "spec.clusterIP" && (isExternalName(live) || isExternalName(next))
+		if !typeChange && !tree.Equal(valueIn(live), valueIn(next)) {
+			problems = append(problems, field.Forbidden(field.NewPath(path), message))
+		}
+	}
+	return problems
+}
+
+func isExternalName(service *unstructured.Unstructured) bool {
+	return tree.Map(service.Object["spec"])["type"] == "ExternalName"
+}
+
+func nameRule(gk schema.GroupKind) apivalidation.ValidateNameFunc {
+	switch {
+	case gk == kinds.Service:
+		return apivalidation.NameIsDNS1035Label
+	case gk == kinds.Namespace || gk == kinds.StatefulSet:
+		return apivalidation.NameIsDNSLabel
+	case gk.Group == kinds.RBACGroup || gk.Kind == "Event" || gk == kinds.APIService:
+		return func(name string, _ bool) []string { return content.IsPathSegmentName(name) }
+	}
+	return apivalidation.NameIsDNSSubdomain
 }
 
 func (r request) validate(live, next *unstructured.Unstructured) error {
 	gk, metadata := next.GroupVersionKind().GroupKind(), field.NewPath("metadata")
-	validName := apivalidation.NameIsDNSSubdomain
-	if gk.Group == kinds.RBACGroup || gk.Kind == "Event" || gk == kinds.APIService {
-		validName = func(name string, _ bool) []string { return content.IsPathSegmentName(name) }
-	}
 	bare := &unstructured.Unstructured{Object: map[string]any{"metadata": maps.Clone(tree.Map(next.Object["metadata"]))}}
 	bare.SetManagedFields(nil) // slow to check, and computed here
-	problems := apivalidation.ValidateObjectMetaAccessor(bare, r.key.Namespace != "", validName, metadata)
+	problems := apivalidation.ValidateObjectMetaAccessor(bare, r.key.Namespace != "", nameRule(gk), metadata)
 	if live != nil {
 		problems = append(problems, apivalidation.ValidateImmutableField(next.GetUID(), live.GetUID(), metadata.Child("uid"))...)
 		if live.GetDeletionTimestamp() != nil {
 			problems = append(problems, apivalidation.ValidateNoNewFinalizers(next.GetFinalizers(), live.GetFinalizers(), metadata.Child("finalizers"))...)
 		}
-		frozen := immutableFields[gk.String()]
+		problems = append(problems, checkImmutable(live, next, immutableFields[gk.String()], apivalidation.FieldImmutableErrorMsg)...)
 		if gk.Group == "" && live.Object["immutable"] == true {
-			frozen = append([]string{"data", "binaryData", "immutable"}, frozen...)
-		}
-		for _, path := range frozen {
-			before, _, _ := unstructured.NestedFieldNoCopy(live.Object, strings.Split(path, ".")...)
-			after, _, _ := unstructured.NestedFieldNoCopy(next.Object, strings.Split(path, ".")...)
-			if !tree.Equal(before, after) {
-				problems = append(problems, field.Forbidden(field.NewPath(path), apivalidation.FieldImmutableErrorMsg))
-			}
+			problems = append(problems, checkImmutable(live, next, []string{"data", "binaryData", "immutable"}, "field is immutable when `immutable` is set")...)
 		}
 	}
 	if len(problems) > 0 {

@@ -14,8 +14,8 @@ import (
 	clientscheme "k8s.io/client-go/kubernetes/scheme"
 	clienttesting "k8s.io/client-go/testing"
 
-	"github.com/kubekeep/kubekeep/internal/apply"
 	"github.com/kubekeep/kubekeep/internal/kinds"
+	"github.com/kubekeep/kubekeep/internal/object"
 	"github.com/kubekeep/kubekeep/internal/simulate"
 	"github.com/kubekeep/kubekeep/internal/tree"
 )
@@ -125,15 +125,15 @@ func (s *Server) MarkReady(obj runtime.Object) error {
 
 // requestFor addresses obj, and serves its kind from now on.
 func (s *Server) requestFor(obj runtime.Object) (request, *unstructured.Unstructured, error) {
-	named, ok := obj.(apply.Object)
-	if !ok || apply.IsNil(obj) {
+	named, ok := obj.(object.Object)
+	if !ok || object.IsNil(obj) {
 		return request{}, nil, fmt.Errorf("%T is not an object with metadata", obj)
 	}
-	gvk, err := apply.KindOf(obj, s.scheme)
+	gvk, err := object.KindOf(obj, s.scheme)
 	if err != nil {
 		return request{}, nil, err
 	}
-	u, err := apply.Unstructured(named, gvk)
+	u, err := object.Unstructured(named, gvk)
 	if err != nil {
 		return request{}, nil, err
 	}

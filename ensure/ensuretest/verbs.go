@@ -8,17 +8,14 @@ import (
 	"slices"
 	"strconv"
 
-	jsonpatch "gopkg.in/evanphx/json-patch.v4"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/rand"
-	"k8s.io/apimachinery/pkg/util/strategicpatch"
 	"k8s.io/apimachinery/pkg/util/yaml"
-	"k8s.io/client-go/kubernetes/scheme"
 
-	"github.com/kubekeep/kubekeep/internal/apply"
+	"github.com/kubekeep/kubekeep/internal/object"
 	"github.com/kubekeep/kubekeep/internal/simulate"
 )
 
@@ -106,7 +103,7 @@ func (s *Server) replace(r request, live, obj *unstructured.Unstructured) (*unst
 
 func (s *Server) apply(r request, data []byte, opts metav1.PatchOptions) (*unstructured.Unstructured, error) {
 	patch := &unstructured.Unstructured{}
-	if err := errors.Join(apply.CheckOwner(opts.FieldManager), yaml.Unmarshal(data, &patch.Object)); err != nil {
+	if err := errors.Join(object.CheckOwner(opts.FieldManager), yaml.Unmarshal(data, &patch.Object)); err != nil {
 		return nil, apierrors.NewBadRequest(err.Error())
 	}
 	live := s.find(r)
@@ -134,38 +131,11 @@ func (s *Server) patch(r request, kind types.PatchType, patch []byte) (*unstruct
 	if err != nil {
 		return nil, err
 	}
-	next, err := patched(live, kind, patch)
+	next, err := simulate.Edit(live, kind, patch)
 	if err != nil {
 		return nil, apierrors.NewBadRequest(err.Error())
 	}
 	return s.replace(r, live, next)
-}
-
-func patched(live *unstructured.Unstructured, kind types.PatchType, patch []byte) (*unstructured.Unstructured, error) {
-	data, err := live.MarshalJSON()
-	if err != nil {
-		return nil, err
-	}
-	switch kind {
-	case types.MergePatchType:
-		data, err = jsonpatch.MergePatch(data, patch)
-	case types.JSONPatchType:
-		var operations jsonpatch.Patch
-		if operations, err = jsonpatch.DecodePatch(patch); err == nil {
-			data, err = operations.Apply(data)
-		}
-	case types.StrategicMergePatchType:
-		typed, unknown := scheme.Scheme.New(live.GroupVersionKind())
-		if err = unknown; err == nil {
-			data, err = strategicpatch.StrategicMergePatch(data, patch, typed)
-		}
-	default:
-		err = fmt.Errorf("patch type %s is not supported", kind)
-	}
-	if err != nil {
-		return nil, err
-	}
-	return apply.Decode[*unstructured.Unstructured](data)
 }
 
 func (s *Server) delete(r request, opts metav1.DeleteOptions) error {

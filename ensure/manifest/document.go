@@ -1,14 +1,12 @@
 package manifest
 
 import (
-	"bufio"
 	"bytes"
 	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
 	"strings"
-	"sync/atomic"
 
 	utilyaml "k8s.io/apimachinery/pkg/util/yaml"
 	strictjson "sigs.k8s.io/json"
@@ -17,8 +15,9 @@ import (
 // document is a piece of a file that parses on its own.
 type document struct {
 	file string
-	// line is where it starts; a file's first document has first set.
-	line   int
+	// line is where its content starts, and textLine where its marker or directives do.
+	line, textLine int
+	// first is set for a file's first document.
 	first  bool
 	text   []byte
 	isJSON bool
@@ -30,7 +29,8 @@ func (in *input) split(file string, data []byte) {
 		documents = splitYAML(data)
 	}
 	for i, d := range documents {
-		d.file, d.first = file, i == 0
+		d.file = file
+		d.first = i == 0
 		in.documents = append(in.documents, d)
 	}
 }
@@ -54,27 +54,57 @@ func splitJSON(data []byte) (documents []document) {
 	}
 }
 
-// splitYAML leaves to the parser a file that cannot be cut at its separators:
-// one with text after a ---, or with a directive before it.
+// splitYAML cuts before each --- marker, or before the directives that lead up to it.
 func splitYAML(data []byte) (documents []document) {
-	// With room for the longest line, the reader cannot lose an unterminated last one.
-	reader := utilyaml.NewYAMLReader(bufio.NewReaderSize(bytes.NewReader(data), len(data)+1))
-	for line := 1; ; {
-		text, err := reader.Read()
-		if errors.Is(err, io.EOF) {
-			return documents
+	data = bytes.ReplaceAll(bytes.ReplaceAll(data, []byte("\r\n"), []byte("\n")), []byte("\r"), []byte("\n"))
+	current := document{line: 1, textLine: 1}
+	start, offset, number := 0, 0, 1
+	// directives is where a run of them starts, or -1.
+	directives, directivesLine := -1, 0
+	for line := range bytes.Lines(data) {
+		rest, isMarker := bytes.CutPrefix(line, []byte("---"))
+		isMarker = isMarker && (len(rest) == 0 || bytes.ContainsAny(rest[:1], " \t\n"))
+		switch {
+		case isMarker:
+			next := document{line: number, textLine: number}
+			end, nextStart := offset, offset
+			if isBlank(rest) {
+				next.line++
+			}
+			if directives >= 0 {
+				end, nextStart = directives, directives
+				next.textLine = directivesLine
+			} else if isBlank(rest) { // the next file of several joined may start with a byte-order mark
+				nextStart += len(line)
+				next.textLine++
+			}
+			current.text = data[start:end]
+			documents = append(documents, current)
+			current = next
+			start = nextStart
+			directives = -1
+		case line[0] == '%' && directives < 0:
+			directives = offset
+			directivesLine = number
+		case line[0] != '%' && !isBlank(line):
+			directives = -1
 		}
-		if err != nil || bytes.HasPrefix(text, []byte("%")) || bytes.Contains(text, []byte("\n%")) {
-			return []document{{line: 1, text: data}}
-		}
-		documents = append(documents, document{line: line, text: text})
-		line += bytes.Count(text, []byte("\n")) + 1
+		offset += len(line)
+		number++
 	}
+	current.text = data[start:]
+	return append(documents, current)
+}
+
+// isBlank reports whether text is nothing but space and a comment.
+func isBlank(text []byte) bool {
+	text = bytes.TrimSpace(text)
+	return len(text) == 0 || text[0] == '#'
 }
 
 // parse returns the document's values, leaving out empty ones. There are several
-// where the splitter saw no boundary, as with "..." or bare carriage returns.
-func (d document) parse(aliasBytes *atomic.Int64) ([]any, error) {
+// where the splitter saw no boundary, as with "...".
+func (d document) parse(aliasBytes *int64) ([]any, error) {
 	if d.isJSON {
 		var value any
 		repeats, err := strictjson.UnmarshalStrict(d.text, &value, strictjson.DisallowDuplicateFields)
@@ -82,7 +112,7 @@ func (d document) parse(aliasBytes *atomic.Int64) ([]any, error) {
 	}
 	values, err := parseYAML(d.text, aliasBytes)
 	if err != nil && !errors.Is(err, errAliases) { // again, so that its line numbers are the file's
-		_, err = parseYAML(append(bytes.Repeat([]byte("\n"), d.line-1), bytes.TrimPrefix(d.text, []byte("\ufeff"))...), &atomic.Int64{})
+		_, err = parseYAML(append(bytes.Repeat([]byte("\n"), d.textLine-1), bytes.TrimPrefix(d.text, []byte("\ufeff"))...), new(int64))
 	}
 	if err != nil && strings.HasPrefix(err.Error(), "yaml: ") {
 		err = fmt.Errorf("%w%s", err, d.hint())
@@ -93,7 +123,7 @@ func (d document) parse(aliasBytes *atomic.Int64) ([]any, error) {
 // hint points out what is hard to see in an editor, and that the parser's own
 // messages do not name.
 func (d document) hint() string {
-	number := d.line
+	number := d.textLine
 	for line := range bytes.Lines(d.text) {
 		switch {
 		case bytes.HasPrefix(line, []byte("```")):

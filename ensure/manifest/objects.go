@@ -3,15 +3,12 @@ package manifest
 import (
 	"errors"
 	"fmt"
-	"runtime"
 	"strings"
-	"sync/atomic"
 
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 
-	"github.com/kubekeep/kubekeep/internal/apply"
-	"github.com/kubekeep/kubekeep/internal/batch"
 	"github.com/kubekeep/kubekeep/internal/kinds"
+	"github.com/kubekeep/kubekeep/internal/object"
 	"github.com/kubekeep/kubekeep/internal/tree"
 )
 
@@ -21,47 +18,43 @@ type found struct {
 	item   string
 }
 
-// objects parses the documents, on all processors, and returns the first error
-// in file order.
+// objects parses the documents, and stops at the first error.
 func (in *input) objects() ([]*unstructured.Unstructured, error) {
-	results, errs := make([][]found, len(in.documents)), make([]error, len(in.documents))
-	var aliasBytes atomic.Int64
-	var failed atomic.Bool
-	batch.Each(len(in.documents), runtime.GOMAXPROCS(0), func(i int) {
-		if failed.Load() {
-			return
-		}
-		values, err := in.documents[i].parse(&aliasBytes)
-		for n := 0; err == nil && n < len(values); n++ {
-			results[i], err = collect(results[i], values[n], "")
-		}
-		if errs[i] = err; err != nil {
-			failed.Store(true)
-		}
-	})
 	var objects []*unstructured.Unstructured
-	places, number := map[apply.Ref]string{}, 0
-	for i, d := range in.documents {
+	var aliasBytes int64
+	places := map[object.Ref]string{}
+	number := 0
+	for _, d := range in.documents {
 		if d.first {
 			number = 0
 		}
-		if len(results[i]) == 0 && errs[i] == nil {
+		results, err := d.objects(&aliasBytes)
+		if len(results) == 0 && err == nil {
 			continue
 		}
 		number++
 		place := fmt.Sprintf("%s: document %d (line %d)", d.file, number, d.line)
-		if errs[i] != nil {
-			return nil, fmt.Errorf("%s: %w", place, errs[i])
+		if err != nil {
+			return nil, fmt.Errorf("%s: %w", place, err)
 		}
-		for _, f := range results[i] {
-			ref := apply.Ref{GVK: f.object.GroupVersionKind().GroupKind().WithVersion(""), Namespace: f.object.GetNamespace(), Name: f.object.GetName()}
+		for _, f := range results {
+			ref := object.Ref{GVK: f.object.GroupVersionKind().GroupKind().WithVersion(""), Namespace: f.object.GetNamespace(), Name: f.object.GetName()}
 			if earlier, twice := places[ref]; twice {
 				return nil, fmt.Errorf("%s%s: %s is also in %s", place, f.item, ref, earlier)
 			}
-			places[ref], objects = place+f.item, append(objects, f.object)
+			places[ref] = place + f.item
+			objects = append(objects, f.object)
 		}
 	}
 	return objects, nil
+}
+
+func (d document) objects(aliasBytes *int64) (results []found, err error) {
+	values, err := d.parse(aliasBytes)
+	for i := 0; err == nil && i < len(values); i++ {
+		results, err = collect(results, values[i], "")
+	}
+	return results, err
 }
 
 // collect appends the object that value is, or those that it lists.
@@ -76,8 +69,8 @@ func collect(objects []found, value any, item string) ([]found, error) {
 		isList = true
 	}
 	if !isList {
-		object, err := clean(content)
-		return append(objects, found{object, item}), err
+		obj, err := clean(content)
+		return append(objects, found{obj, item}), err
 	}
 	for i, entry := range items {
 		// The server leaves these out of the items of a PodList and its like.
@@ -96,20 +89,32 @@ func clean(content map[string]any) (*unstructured.Unstructured, error) {
 	if content == nil {
 		return nil, errors.New("it is not a Kubernetes object: expected a mapping with apiVersion, kind and metadata")
 	}
-	object := &unstructured.Unstructured{Object: content}
-	gvk, err := apply.KindOf(object)
+	obj := &unstructured.Unstructured{Object: content}
+	gvk, err := object.KindOf(obj)
 	if err != nil {
 		return nil, err
 	}
-	if object.Object, err = tree.Desired(object, false); err == nil {
-		apply.StripBookkeeping(object.Object)
-		err = apply.CheckTypes(gvk, object.Object)
+	if err := strip(obj); err != nil {
+		return nil, fmt.Errorf("%s: %w", strings.TrimSpace(kinds.Describe(gvk.Kind, obj.GetNamespace(), obj.GetName())), err)
 	}
-	if err == nil {
-		err = apply.CheckName(object.GetName())
-	}
+	return obj, nil
+}
+
+// strip removes what a server set, and checks the rest. The status of a custom
+// resource that was never in a cluster is its author's, and stays.
+func strip(obj *unstructured.Unstructured) error {
+	content, err := tree.Desired(obj, false)
 	if err != nil {
-		return nil, fmt.Errorf("%s: %w", strings.TrimSpace(kinds.Describe(gvk.Kind, object.GetNamespace(), object.GetName())), err)
+		return err
 	}
-	return object, nil
+	exported := obj.GetUID() != "" || obj.GetResourceVersion() != ""
+	if status := obj.Object["status"]; !exported && !kinds.BuiltIn(obj.GroupVersionKind()) && !tree.IsEmpty(status) {
+		content["status"] = status
+	}
+	obj.Object = content
+	object.StripBookkeeping(content)
+	if err := object.CheckTypes(obj.GroupVersionKind(), content); err != nil {
+		return err
+	}
+	return object.CheckNameOf(obj)
 }

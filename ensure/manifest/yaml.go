@@ -7,7 +7,6 @@ import (
 	"io"
 	"math"
 	"strings"
-	"sync/atomic"
 
 	"go.yaml.in/yaml/v3"
 
@@ -19,7 +18,7 @@ var errAliases = fmt.Errorf("aliases expand to more than %d MiB", maxAliasBytes>
 // parseYAML works from the parser's nodes. apimachinery's conversion to JSON
 // would turn the keys on and 1.10 into "true" and "1.1", and either overlooks
 // repeated keys or refuses a merge that overrides one.
-func parseYAML(text []byte, aliasBytes *atomic.Int64) (values []any, err error) {
+func parseYAML(text []byte, aliasBytes *int64) (values []any, err error) {
 	for decoder := yaml.NewDecoder(bytes.NewReader(text)); ; {
 		var root yaml.Node
 		if err := decoder.Decode(&root); errors.Is(err, io.EOF) {
@@ -40,14 +39,17 @@ func parseYAML(text []byte, aliasBytes *atomic.Int64) (values []any, err error) 
 }
 
 type expander struct {
-	aliasBytes *atomic.Int64
+	aliasBytes *int64
 	depth      int
 	aliased    bool
 }
 
 func (e expander) charge(node *yaml.Node) error {
 	const overhead = 32
-	if e.aliased && e.aliasBytes.Add(int64(overhead+len(node.Value))) > maxAliasBytes {
+	if e.aliased {
+		*e.aliasBytes += int64(overhead + len(node.Value))
+	}
+	if *e.aliasBytes > maxAliasBytes {
 		return errAliases
 	}
 	return nil

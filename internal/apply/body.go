@@ -2,206 +2,157 @@ package apply
 
 import (
 	"errors"
-	"fmt"
 	"maps"
-	"strings"
-	"sync"
 
-	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/runtime"
-	"k8s.io/apimachinery/pkg/runtime/schema"
-	"k8s.io/client-go/kubernetes/scheme"
 
 	"github.com/kubekeep/kubekeep/internal/kinds"
+	"github.com/kubekeep/kubekeep/internal/match"
+	"github.com/kubekeep/kubekeep/internal/object"
+	"github.com/kubekeep/kubekeep/internal/option"
+	"github.com/kubekeep/kubekeep/internal/quirks"
 	"github.com/kubekeep/kubekeep/internal/tree"
 	"github.com/kubekeep/kubekeep/labels"
 )
 
-const (
-	hashPrefix = "applied.kubekeep/"
-	// maxBodyBytes is kube-apiserver's own limit on a request.
-	maxBodyBytes = 3 << 20
-)
+// maxBodyBytes is kube-apiserver's own limit on a request.
+const maxBodyBytes = 3 << 20
 
-// Ref identifies an object. Namespace is empty if it has none, or if only the
-// client knows it.
-type Ref struct {
-	GVK       schema.GroupVersionKind
-	Namespace string
-	Name      string
+// Owner is a field manager, with the annotation that holds the digest of its body.
+type Owner struct {
+	name, digestKey string
+	// labels are added to each of its bodies.
+	labels map[string]string
 }
 
-func (r Ref) String() string { return kinds.Describe(r.GVK.Kind, r.Namespace, r.Name) }
-
-func (r Ref) isSecret() bool { return r.GVK.GroupKind() == kinds.Secret }
-
-// Owner is a field manager, with the annotation that holds the hash of its body.
-type Owner struct{ name, hashKey string }
+// NewOwner returns the owner of that name, whose objects all get these labels.
+func NewOwner(name string, set map[string]string) Owner {
+	return Owner{name, object.DigestPrefix + labels.Value(name), set}
+}
 
 // Stamped reports whether live has the annotation that holds the owner's digest.
-func (o Owner) Stamped(live Object) bool { return live.GetAnnotations()[o.hashKey] != "" }
-
-// NewOwner returns the owner of that name.
-func NewOwner(name string) Owner { return Owner{name, hashPrefix + labels.Value(name)} }
+func (o Owner) Stamped(live object.Object) bool { return live.GetAnnotations()[o.digestKey] != "" }
 
 // Body is what one owner asks of one object. It never changes once prepared, and
 // shares memory with the desired object.
 type Body struct {
-	Ref
-	Owner string
+	Ref   object.Ref
+	owner Owner
 
 	// content lacks the fields of Ref, which no manager owns.
 	content    map[string]any
 	shape      *tree.Type
-	hash       string
-	hashKey    string
+	quirks     *quirks.Kind
+	digest     string
 	initial    []tree.Path
 	controller *metav1.OwnerReference
-	// sealing is awaited after the first read, if Options.HashAside is set.
-	sealing sync.WaitGroup
 }
 
 // Prepare checks desired and builds its body, without any request.
-func Prepare(ref Ref, owner Owner, desired Object, opts *Options) (*Body, error) {
-	content, err := tree.Borrowed(desired, kinds.BuiltIn(ref.GVK))
-	if err != nil {
+func Prepare(ref object.Ref, owner Owner, desired object.Object, settings *option.Settings) (*Body, error) {
+	b := &Body{Ref: ref, owner: owner, shape: tree.TypeOf(desired), quirks: quirks.Of(ref.GVK.GroupKind())}
+	if err := b.convert(desired); err != nil {
 		return nil, err
 	}
-	b := &Body{Ref: ref, Owner: owner.name, content: content, shape: shapeOf(desired, ref.GVK), hashKey: owner.hashKey}
-	if _, untyped := desired.(runtime.Unstructured); untyped {
-		if err := CheckTypes(ref.GVK, content); err != nil {
-			return nil, err
-		}
-	}
-	strip(content)
-	metadata := tree.EnsureMap(content, "metadata")
-	delete(metadata, "name")
-	delete(metadata, "namespace")
-	maps.DeleteFunc(metadata, func(_ string, value any) bool { return tree.IsEmpty(value) })
-	for key, value := range opts.Labels {
-		tree.EnsureMap(metadata, "labels")[key] = value
-	}
-	b.normaliseKind()
-	if err := errors.Join(b.setController(opts), b.markInitial(opts.Initial)); err != nil {
+	b.quirks.Rewrite(b.content)
+	if err := errors.Join(b.setController(settings), b.markInitial(settings.Initial)); err != nil {
 		return nil, err
 	}
-	if opts.HashAside && b.Large() {
-		b.sealing.Go(b.seal)
+	// Digests are stored, so they must not depend on what the table goes on to drop.
+	b.digest = tree.Hash(b.content)
+	if kinds.BuiltIn(ref.GVK) {
+		b.content = b.quirks.Clean(b.content)
 	} else {
-		b.seal()
+		b.content = quirks.CleanCustom(b.content)
+	}
+	// A digest of a Secret would let whoever sees its metadata guess its values.
+	metadata := tree.Map(b.content["metadata"])
+	if !ref.IsSecret() {
+		tree.EnsureMap(metadata, "annotations")[owner.digestKey] = b.digest
+	} else if len(metadata) == 0 {
+		delete(b.content, "metadata")
 	}
 	return b, nil
 }
 
-// Large reports whether hashing or reading the object costs about as much as a request.
-func (b *Body) Large() bool { return tree.TextBytes(b.content) > 64<<10 }
-
-func (b *Body) seal() {
-	b.hash = tree.Hash(b.content)
-	metadata := tree.Map(b.content["metadata"])
-	// A digest of a Secret would let whoever sees its metadata guess its values.
-	if !b.isSecret() {
-		tree.EnsureMap(metadata, "annotations")[b.hashKey] = b.hash
-	} else if len(metadata) == 0 {
-		delete(b.content, "metadata")
+func (b *Body) convert(desired object.Object) (err error) {
+	builtIn := kinds.BuiltIn(b.Ref.GVK)
+	if b.content, err = tree.Borrowed(desired, builtIn); err != nil {
+		return err
 	}
-}
-
-// strip also removes the kind, which typed clients do not always fill in.
-func strip(content map[string]any) {
-	delete(content, "apiVersion")
-	delete(content, "kind")
-	StripBookkeeping(content)
-}
-
-// StripBookkeeping removes the annotations that tools and controllers keep
-// about an object. A copy of a live object carries them, and kubectl's repeats
-// a Secret's values.
-func StripBookkeeping(content map[string]any) {
-	metadata := tree.Map(content["metadata"])
-	annotations := tree.Map(metadata["annotations"])
-	maps.DeleteFunc(annotations, func(key string, _ any) bool {
-		return strings.HasPrefix(key, hashPrefix) || key == corev1.LastAppliedConfigAnnotation ||
-			key == "deployment.kubernetes.io/revision" || key == "deprecated.daemonset.template.generation"
-	})
-	if len(annotations) == 0 {
-		delete(metadata, "annotations")
-	}
-}
-
-func shapeOf(desired Object, gvk schema.GroupVersionKind) *tree.Type {
-	if _, untyped := desired.(runtime.Unstructured); !untyped {
-		return tree.TypeOf(desired)
-	}
-	return builtInShape(gvk)
-}
-
-func builtInShape(gvk schema.GroupVersionKind) *tree.Type {
-	if kinds.BuiltIn(gvk) {
-		if typed, err := scheme.Scheme.New(gvk); err == nil {
-			return tree.TypeOf(typed)
+	if _, untyped := desired.(runtime.Unstructured); untyped {
+		b.shape = object.BuiltInShape(b.Ref.GVK)
+		if err := object.CheckTypes(b.Ref.GVK, b.content); err != nil {
+			return err
 		}
+	}
+	// The status of a copy of a live object is its controller's, unless the owner set it.
+	if !builtIn && (desired.GetUID() == "" || b.ownsStatus(desired)) {
+		status, err := tree.DesiredStatus(desired)
+		if err != nil {
+			return err
+		}
+		if status != nil {
+			b.content["status"] = status
+		}
+	}
+	object.Strip(b.content)
+	metadata := tree.EnsureMap(b.content, "metadata")
+	delete(metadata, "name")
+	delete(metadata, "namespace")
+	maps.DeleteFunc(metadata, func(_ string, value any) bool { return tree.IsEmpty(value) })
+	for key, value := range b.owner.labels {
+		tree.EnsureMap(metadata, "labels")[key] = value
 	}
 	return nil
 }
 
+// owned returns what the owner applied to live, or false if that cannot be compared
+// with the body.
+func (b *Body) owned(live object.Object) (match.FieldSet, bool) {
+	return match.Owned(live, b.owner.name, b.Ref.GVK.GroupVersion().String())
+}
+
+func (b *Body) ownsStatus(live object.Object) bool {
+	if kinds.BuiltIn(b.Ref.GVK) {
+		return false
+	}
+	owned, _ := b.owned(live)
+	_, ownsStatus := owned.Field("status")
+	return ownsStatus
+}
+
 // Aggregates reports whether the body is a ClusterRole whose rules a controller sets.
-func (b *Body) Aggregates() bool {
-	return b.GVK.GroupKind() == kinds.ClusterRole && b.content["aggregationRule"] != nil
-}
-
-// normaliseKind rewrites what the server would store differently, since such a
-// body would never match its live object.
-func (b *Body) normaliseKind() {
-	switch gk := b.GVK.GroupKind(); {
-	case gk == kinds.Secret && b.content["stringData"] != nil:
-		b.unshare("data")
-		for key, value := range tree.Map(b.content["stringData"]) {
-			text, _ := value.(string)
-			tree.EnsureMap(b.content, "data")[key] = []byte(text)
-		}
-		delete(b.content, "stringData")
-	case b.Aggregates():
-		delete(b.content, "rules")
-	case gk.Group == kinds.RBACGroup:
-		if roleRef := tree.Map(b.content["roleRef"]); roleRef["apiGroup"] == "" {
-			delete(b.unshare("roleRef"), "apiGroup")
-		}
-	case gk == kinds.StatefulSet:
-		for _, claim := range tree.List(b.unshare("spec")["volumeClaimTemplates"]) {
-			delete(tree.Map(claim), "status")
-		}
-	}
-}
-
-// unshare returns a top-level field of the body as a map that may be changed.
-func (b *Body) unshare(field string) map[string]any {
-	if value, ok := b.content[field]; ok {
-		b.content[field] = tree.Clone(value)
-	}
-	return tree.Map(b.content[field])
-}
+func (b *Body) Aggregates() bool { return quirks.Aggregates(b.Ref.GVK.GroupKind(), b.content) }
 
 // encode returns content as a whole object, with any further metadata.
 func (b *Body) encode(content map[string]any, extra map[string]string) ([]byte, error) {
-	object, metadata := maps.Clone(content), map[string]any{}
+	metadata := map[string]any{"name": b.Ref.Name}
 	maps.Copy(metadata, tree.Map(content["metadata"]))
-	object["apiVersion"], object["kind"] = b.GVK.ToAPIVersionAndKind()
-	object["metadata"], metadata["name"] = metadata, b.Name
-	if b.Namespace != "" {
-		metadata["namespace"] = b.Namespace
+	if b.Ref.Namespace != "" {
+		metadata["namespace"] = b.Ref.Namespace
 	}
 	for key, value := range extra {
 		metadata[key] = value
 	}
-	data, err := tree.Encode(object)
+	whole := maps.Clone(content)
+	whole["apiVersion"] = b.Ref.GVK.GroupVersion().String()
+	whole["kind"] = b.Ref.GVK.Kind
+	whole["metadata"] = metadata
+	data, err := tree.Encode(whole)
 	if err == nil && len(data) > maxBodyBytes {
 		err = tooLarge(len(data))
 	}
 	return data, err
 }
 
-func tooLarge(size int) error {
-	return fmt.Errorf("the object is at least %d bytes of JSON; the limit is %d", size, maxBodyBytes)
+// asObject returns content as the server would receive it.
+func (b *Body) asObject(content map[string]any) (*unstructured.Unstructured, error) {
+	data, err := b.encode(content, nil)
+	if err != nil {
+		return nil, err
+	}
+	return object.Decode[*unstructured.Unstructured](data)
 }

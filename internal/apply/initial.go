@@ -1,23 +1,18 @@
 package apply
 
 import (
-	"encoding/json"
 	"fmt"
 	"slices"
 	"strings"
 
+	"github.com/kubekeep/kubekeep/internal/match"
 	"github.com/kubekeep/kubekeep/internal/tree"
 )
 
-// kept stands in a body for a field that is set once. It hides its value from
-// the hash, and the comparison asks only that the live object has one.
-type kept struct{ value any }
-
-func (k kept) MarshalJSON() ([]byte, error) { return json.Marshal(k.value) }
-
+// markInitial puts a [match.Initial] in place of each value that is set once.
 func (b *Body) markInitial(paths []string) error {
 	for _, text := range paths {
-		if rest, ok := strings.CutPrefix(text, "stringData"); ok && b.isSecret() {
+		if rest, ok := strings.CutPrefix(text, "stringData"); ok && b.Ref.IsSecret() {
 			text = "data" + rest
 		}
 		// A misspelt path must not pass: the value that it was to keep would be overwritten.
@@ -37,33 +32,47 @@ func (b *Body) markInitial(paths []string) error {
 	slices.SortStableFunc(b.initial, func(p, q tree.Path) int { return len(p) - len(q) })
 	b.initial = slices.DeleteFunc(b.initial, func(path tree.Path) bool {
 		value, ok := path.Get(b.content)
-		if _, twice := value.(kept); !ok || twice {
+		if _, twice := value.(match.Initial); !ok || twice {
 			return true
 		}
-		path.Replace(b.content, kept{value})
+		path.Replace(b.content, match.Initial{Value: value, ZeroIsValue: b.zeroIsValue(path, value)})
 		return false
 	})
 	return nil
+}
+
+// zeroIsValue reports whether the field is a flag or a count that its Go type leaves
+// out when it is false or 0.
+func (b *Body) zeroIsValue(path tree.Path, value any) bool {
+	switch value.(type) {
+	case bool, int64, float64:
+		return b.shape.At(path).Omits(false)
+	}
+	return false
+}
+
+// keepInitial gives the fields that are set once the values that live has. Leaving
+// them out instead would delete them.
+func (d *draft) keepInitial() {
+	for _, path := range d.body.initial {
+		marked, _ := path.Get(d.content)
+		initial, ok := marked.(match.Initial)
+		if !ok {
+			continue
+		}
+		value, present := path.Get(d.observed)
+		_, parentExists := path[:len(path)-1].Get(d.observed)
+		if present {
+			path.Replace(d.own(), value)
+		} else if initial.ZeroIsValue && parentExists {
+			path.Remove(d.own())
+		}
+	}
 }
 
 // KeepsSecretValue reports whether the job is for a Secret with a value that is
 // set once, so that the live object holds the only copy.
 func (j *Job) KeepsSecretValue() bool {
 	inData := func(path tree.Path) bool { return path[0].Key == "data" }
-	return j.isSecret() && (j.CreateOnly || slices.ContainsFunc(j.initial, inData))
-}
-
-// keeping returns the body's content with the values that live has for the
-// fields that are set once. Leaving them out instead would delete them.
-func (b *Body) keeping(live map[string]any) map[string]any {
-	if len(b.initial) == 0 {
-		return b.content
-	}
-	content := tree.Clone(b.content)
-	for _, path := range b.initial {
-		if value, ok := path.Get(live); ok {
-			path.Replace(content, value)
-		}
-	}
-	return content
+	return j.Body.Ref.IsSecret() && (j.Settings.CreateOnly || slices.ContainsFunc(j.Body.initial, inData))
 }

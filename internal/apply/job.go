@@ -1,70 +1,70 @@
+// Package apply is the engine behind ensure and bundle: it turns a desired
+// object into a body, decides from one read whether the live object needs a
+// write, and makes that write.
 package apply
 
 import (
 	"context"
+	"encoding/json"
 	"errors"
 	"fmt"
-	"strings"
+	"slices"
 	"time"
 
 	"github.com/go-logr/logr"
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/util/wait"
 
 	"github.com/kubekeep/kubekeep/internal/await"
-	"github.com/kubekeep/kubekeep/internal/tree"
+	"github.com/kubekeep/kubekeep/internal/fakes"
+	"github.com/kubekeep/kubekeep/internal/object"
+	"github.com/kubekeep/kubekeep/internal/option"
+	"github.com/kubekeep/kubekeep/internal/preview"
+	"github.com/kubekeep/kubekeep/internal/redact"
+	"github.com/kubekeep/kubekeep/internal/remote"
 )
 
-// Action says what happened to an object.
-type Action string
-
-// The actions of the engine; package ensure documents them.
-const (
-	Created   Action = "created"
-	Updated   Action = "updated"
-	Unchanged Action = "unchanged"
-	Recreated Action = "recreated"
-	Exists    Action = "exists"
+// Errors that callers test for; package ensure documents them.
+var (
+	ErrNotOwned    = errors.New("object belongs to someone else")
+	ErrTerminating = errors.New("object is being deleted")
+	ErrDataLoss    = errors.New("deleting it would lose data; pass AllowDataLoss to permit that")
 )
-
-// Outcome is the result of a [Job].
-type Outcome struct {
-	Action Action
-	Object Object
-	// Before is the object that an update or a recreate replaced.
-	Before  Object
-	Changes []tree.Change
-	// Unconfirmed means that a write got no answer, and may have been stored.
-	Unconfirmed bool
-}
-
-// ChangedPaths returns the paths of the changes.
-func (o Outcome) ChangedPaths() (paths []string) {
-	for _, change := range o.Changes {
-		paths = append(paths, change.Path.String())
-	}
-	return paths
-}
 
 // Job brings one object in line with one body.
 type Job struct {
-	*Body
-	*Options
-	Client Client
-	Memo   *Memo
+	Body     *Body
+	Settings *option.Settings
+	Client   remote.Client
+	Memo     *Memo
 
-	unconfirmed bool
-	// checked and differing keep Run from repeating what Preflight found.
+	// Offline works out a dry run here, as the server lacks what it depends on.
+	Offline bool
+	// SoleManager says that nothing but the engine writes under the owner's name.
+	SoleManager bool
+	// Guard may refuse an existing object. The write then fails, and starts over,
+	// if the object has changed since Guard saw it.
+	Guard func(live object.Object) error
+	// Gate may refuse the delete of a recreate. If it is nil, the engine refuses
+	// to lose data.
+	Gate func(ctx context.Context, live object.Object) error
+
+	// checked and differing keep Run from repeating what an earlier step found.
 	checked   bool
-	differing Object
+	differing object.Object
+	// unconfirmed is set once a write has got no answer.
+	unconfirmed bool
+	// secrets holds each state of a Secret that the job has seen.
+	secrets []object.Object
 }
 
-// Sighting is what a caller already knows of the object. The zero value knows
+// LastRead is what a caller already knows of the object. The zero value knows
 // nothing. An absence is only a guess, which the create puts to the test.
-type Sighting struct {
+type LastRead struct {
 	Known  bool
-	Object Object
+	Object object.Object
 }
 
 // maxRaces bounds how often one attempt starts over because another writer
@@ -76,58 +76,65 @@ type raced struct{ error }
 
 func (r raced) Unwrap() error { return r.error }
 
-// Run converges the object, with the retries that the options ask for.
-func (j *Job) Run(ctx context.Context, seen Sighting) (Outcome, error) {
-	outcome, err := j.converge(ctx, seen)
-	if err != nil && j.Retriable != nil {
-		delay := j.Backoff.DelayFunc()
-		for tries := 1; err != nil && tries < j.Backoff.Steps && (ctx.Err() != nil || j.Retriable(err)); tries++ {
-			last := err
-			if await.Sleep(ctx, delay()) == nil {
-				outcome, err = j.converge(ctx, Sighting{})
-			}
-			if err != nil && ctx.Err() != nil {
-				err = fmt.Errorf("%w; stopped retrying: %w", last, await.Reason(ctx))
-				break
-			}
-		}
+// Run converges the object, with the retries that the settings ask for.
+func (j *Job) Run(ctx context.Context, read LastRead) (Outcome, error) {
+	outcome, err := j.converge(ctx, read)
+	if err != nil && j.Settings.Retriable != nil {
+		outcome, err = j.retry(ctx, err)
 	}
-	if outcome.Unconfirmed = j.unconfirmed && outcome.Action != Created; err != nil {
+	outcome.Unconfirmed = j.unconfirmed && outcome.Action != Created
+	if err != nil {
 		return outcome, j.redact(err)
 	}
 	if outcome.Action != Unchanged {
-		logr.FromContextOrDiscard(ctx).V(1).Info("ensured", "object", j.String(), "action", outcome.Action,
-			"changed", outcome.ChangedPaths(), "dryRun", j.DryRun)
+		logr.FromContextOrDiscard(ctx).V(1).Info("ensured", "object", j.Body.Ref.String(), "action", outcome.Action,
+			"changed", outcome.ChangedPaths(), "dryRun", j.Settings.DryRun)
 	}
 	return outcome, nil
 }
 
-func (j *Job) converge(ctx context.Context, seen Sighting) (Outcome, error) {
+// retry follows a first attempt that gave err.
+func (j *Job) retry(ctx context.Context, err error) (outcome Outcome, _ error) {
+	delay := j.Settings.Backoff.DelayFunc()
+	for tries := 1; err != nil && tries < j.Settings.Backoff.Steps; tries++ {
+		if ctx.Err() == nil && !j.Settings.Retriable(err) {
+			break
+		}
+		last := err
+		if await.Sleep(ctx, delay()) == nil {
+			outcome, err = j.converge(ctx, LastRead{})
+		}
+		if err != nil && ctx.Err() != nil {
+			return outcome, fmt.Errorf("%w; stopped retrying: %w", last, await.Reason(ctx))
+		}
+	}
+	return outcome, err
+}
+
+func (j *Job) converge(ctx context.Context, read LastRead) (Outcome, error) {
 	var createErr error
 	for races := 0; ; races++ {
-		live := seen.Object
-		if !seen.Known {
+		live := read.Object
+		if !read.Known {
 			var err error
-			live, err = Find(ctx, j.Client, j.Name)
-			if j.sealing.Wait(); err != nil && createErr == nil {
+			live, err = remote.Find(remote.NeedingManagers(ctx), j.Client, j.Body.Ref.Name)
+			if err != nil && createErr == nil {
 				return Outcome{}, fmt.Errorf("get: %w", err)
 			}
 		}
-		seen = Sighting{}
+		read = LastRead{}
 		// A create can lose a race with any error, so only a read tells whether it did.
-		if live == nil && createErr != nil && !apierrors.IsConflict(createErr) && !apierrors.IsAlreadyExists(createErr) {
+		nameWasTaken := apierrors.IsConflict(createErr) || apierrors.IsAlreadyExists(createErr)
+		if live == nil && createErr != nil && !nameWasTaken {
 			return Outcome{}, createErr
 		}
-		var outcome Outcome
-		var err error
+		outcome, err := j.reconcile(ctx, live)
+		createErr = nil
 		if live == nil {
-			outcome, err = j.create(ctx, j.content)
 			createErr = err
-		} else {
-			outcome, err = j.reconcile(ctx, live)
-			createErr = nil
 		}
-		if _, again := errors.AsType[raced](err); !again && createErr == nil || races == maxRaces {
+		_, again := errors.AsType[raced](err)
+		if (!again && createErr == nil) || races == maxRaces {
 			return outcome, err
 		}
 		if races > 1 && await.Sleep(ctx, wait.Jitter(time.Duration(races)*2*time.Millisecond, 2)) != nil {
@@ -136,91 +143,85 @@ func (j *Job) converge(ctx context.Context, seen Sighting) (Outcome, error) {
 	}
 }
 
-// Find returns the named object, or nil if there is none.
-func Find(ctx context.Context, c Client, name string) (Object, error) {
-	live, err := c.Get(ctx, name)
-	if apierrors.IsNotFound(err) {
-		return nil, nil
+// reconcile writes over live, or creates the object if live is nil, unless there is no need.
+func (j *Job) reconcile(ctx context.Context, live object.Object) (Outcome, error) {
+	if live != nil {
+		action, err := j.Settled(live)
+		if err != nil {
+			return Outcome{}, err
+		}
+		if action != "" {
+			return Outcome{Action: action, Object: live}, nil
+		}
+		if j.Body.Ref.IsSecret() {
+			j.secrets = append(j.secrets, live)
+		}
 	}
-	return live, err
+	if err := j.checkOnce(); err != nil {
+		return Outcome{}, err
+	}
+	w, err := j.newWrite(j.writer(live), live)
+	if err != nil {
+		return Outcome{}, err
+	}
+	var outcome Outcome
+	if live == nil {
+		outcome, err = w.create(ctx)
+	} else {
+		outcome, err = w.update(ctx)
+	}
+	if err == nil && !j.Settings.DryRun && !j.Settings.CreateOnly {
+		j.remember(outcome.Object, false)
+	}
+	return outcome, err
 }
 
-func (j *Job) inSync(live Object) bool {
-	if j.Memo.Has(j.Body, live) {
-		return true
+// writer returns the client that writes go through. Nothing after it knows of fakes
+// or of dry runs.
+func (j *Job) writer(live object.Object) remote.Client {
+	client := fakes.Wrap(j.Client, j.Body.Ref, live)
+	if j.Settings.DryRun {
+		return preview.New(client, j.Body.Ref, live, j.Offline)
 	}
-	if live == j.differing || !j.matches(live) {
-		j.differing = live
-		return false
-	}
-	j.Memo.add(j.Body, live)
-	return true
-}
-
-func (j *Job) checkOnce() error {
-	if j.checked {
-		return nil
-	}
-	err := j.check()
-	j.checked = err == nil
-	return err
+	return client
 }
 
 // Settled returns the action for a live object that needs no write, or "".
-func (j *Job) Settled(live Object) (Action, error) {
-	if err := j.Vet(live); err != nil {
+func (j *Job) Settled(live object.Object) (Action, error) {
+	if err := j.CheckWritable(live); err != nil {
 		return "", err
 	}
-	if j.CreateOnly {
+	switch {
+	case j.Settings.CreateOnly:
 		return Exists, nil
+	case j.Remembers(live):
+		return Unchanged, nil
+	case live == j.differing:
+		return "", nil
 	}
-	if len(j.TakeOver) > 0 {
+	j.differing = live
+	if len(j.Settings.TakeOver) > 0 {
 		inherited, err := j.inherit(live)
 		if inherited != nil || err != nil {
 			return "", err
 		}
 	}
-	if j.inSync(live) {
-		return Unchanged, nil
+	if !j.Body.matches(live) {
+		return "", nil
 	}
-	return "", nil
+	j.differing = nil
+	j.remember(live, true)
+	return Unchanged, nil
 }
 
-func (j *Job) reconcile(ctx context.Context, live Object) (Outcome, error) {
-	action, err := j.Settled(live)
-	if err != nil {
-		return Outcome{}, err
+// redact masks a Secret's values in err: validation and webhooks may echo them.
+func (j *Job) redact(err error) error {
+	if err == nil || !j.Body.Ref.IsSecret() {
+		return err
 	}
-	if action != "" {
-		return Outcome{Action: action, Object: live}, nil
+	desired := &corev1.Secret{ObjectMeta: metav1.ObjectMeta{Namespace: j.Body.Ref.Namespace, Name: j.Body.Ref.Name}}
+	if data, encodeErr := json.Marshal(j.Body.content["data"]); encodeErr == nil {
+		_ = json.Unmarshal(data, &desired.Data) // its types were checked
 	}
-	inherited, err := j.inherit(live)
-	if err != nil {
-		return Outcome{}, err
-	}
-	// These make the write depend on the version that was read.
-	pin := j.Guard != nil || len(j.RequiredLabels) > 0 || len(j.initial) > 0
-	return j.update(ctx, live, inherited, pin)
-}
-
-// Record emits the Event for a finished job, if the options ask for one.
-func (j *Job) Record(outcome Outcome, err error) {
-	if j.Recorder == nil || j.DryRun || err == nil && outcome.Action == Unchanged {
-		return
-	}
-	regarding := j.Regarding
-	if IsNil(regarding) {
-		if regarding = outcome.Object; outcome.Object == nil {
-			return
-		}
-	}
-	if err != nil {
-		j.Recorder.Event(regarding, corev1.EventTypeWarning, "EnsureFailed", err.Error())
-		return
-	}
-	reason, text := strings.ToUpper(string(outcome.Action[:1]))+string(outcome.Action[1:]), string(outcome.Action)
-	if outcome.Action == Exists {
-		text = "already exists"
-	}
-	j.Recorder.Event(regarding, corev1.EventTypeNormal, reason, j.String()+" "+text)
+	return redact.Error(err, append(slices.Clip(j.secrets), desired)...)
 }

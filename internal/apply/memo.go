@@ -1,70 +1,86 @@
 package apply
 
 import (
+	"slices"
+	"time"
+
 	lru "github.com/hashicorp/golang-lru/v2"
+	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/types"
 
-	"github.com/kubekeep/kubekeep/internal/kinds"
+	"github.com/kubekeep/kubekeep/internal/bounded"
+	"github.com/kubekeep/kubekeep/internal/object"
 )
 
-// Memo remembers which versions of which objects need no write. A nil *Memo
-// remembers nothing. It is safe for concurrent use.
+// TrustWritesFor is how long the reply to a write counts as a verdict. A webhook may
+// have rewritten the body, and may be gone by now.
+const TrustWritesFor = time.Minute
+
+// Memo remembers verdicts: which versions of which objects need no write. A nil
+// *Memo remembers nothing. It is safe for concurrent use.
 type Memo struct {
-	settled *lru.Cache[memoKey, memoValue]
+	// Now is the clock.
+	Now func() time.Time
+	// Admits, if set, says which objects may be remembered.
+	Admits func(live object.Object, gvk schema.GroupVersionKind) bool
+
+	verdicts *lru.Cache[memoKey, verdict]
 }
 
 type memoKey struct {
 	owner string
-	ref   Ref
+	ref   object.Ref
 }
 
-type memoValue struct {
-	uid                   types.UID
-	resourceVersion, hash string
+type verdict struct {
+	uid             types.UID
+	resourceVersion string
+	digest          string
+	takeOver        []string
+	// expires is zero if the matcher proved the verdict.
+	expires time.Time
 }
 
 // NewMemo returns a memo of at most size objects.
-func NewMemo(size int) *Memo { return &Memo{NewLRU[memoKey, memoValue](size)} }
+func NewMemo(size int) *Memo {
+	return &Memo{Now: time.Now, verdicts: bounded.NewLRU[memoKey, verdict](size)}
+}
 
-// NewLRU returns a cache of a size that is known to be positive.
-func NewLRU[K comparable, V any](size int) *lru.Cache[K, V] {
-	cache, err := lru.New[K, V](size)
-	if err != nil {
-		panic(err)
+// lastVerdict returns the verdict for the job's body, if there is one that holds.
+// A dry run takes only one that was proved.
+func (j *Job) lastVerdict() (verdict, bool) {
+	if j.Memo == nil {
+		return verdict{}, false
 	}
-	return cache
+	v, found := j.Memo.verdicts.Get(memoKey{j.Body.owner.name, j.Body.Ref})
+	trusted := v.expires.IsZero() || (!j.Settings.DryRun && j.Memo.Now().Before(v.expires))
+	return v, found && trusted && v.digest == j.Body.digest && slices.Equal(v.takeOver, j.Settings.TakeOver)
 }
 
-func memoEntry(b *Body, live Object) (memoKey, memoValue) {
-	return memoKey{b.Owner, b.Ref}, memoValue{live.GetUID(), live.GetResourceVersion(), b.hash}
+// Expects reports whether the object needed no write for this body when last seen.
+// Its metadata is then likely to be all that [Job.Remembers] needs.
+func (j *Job) Expects() bool {
+	_, holds := j.lastVerdict()
+	return holds
 }
 
-// Expects reports whether the object needed no write for this body when last
-// seen. Its metadata is then likely to be all that [Memo.Has] needs.
-func (m *Memo) Expects(b *Body) bool {
-	last, ok := m.settled.Peek(memoKey{b.Owner, b.Ref})
-	return ok && last.hash == b.hash
+// Remembers reports whether this very version of the object needs no write.
+func (j *Job) Remembers(live object.Object) bool {
+	v, holds := j.lastVerdict()
+	return holds && v.uid == live.GetUID() && v.resourceVersion == live.GetResourceVersion()
 }
 
-// Has reports whether this very version of the object needs no write for b.
-func (m *Memo) Has(b *Body, live Object) bool {
-	if m == nil {
-		return false
-	}
-	key, want := memoEntry(b, live)
-	got, ok := m.settled.Get(key)
-	return ok && got == want
-}
-
-func (m *Memo) add(b *Body, live Object) {
-	if m == nil || !fromServer(live) {
+func (j *Job) remember(live object.Object, proved bool) {
+	m := j.Memo
+	if m == nil || live.GetUID() == "" || live.GetResourceVersion() == "" {
 		return
 	}
-	// A bundle awaits its CRDs, but cannot see the status of one that a verdict settles.
-	if b.GVK.GroupKind() == kinds.CRD {
-		if pending, err := Readiness(live, b.GVK); pending != "" || err != nil {
-			return
-		}
+	if m.Admits != nil && !m.Admits(live, j.Body.Ref.GVK) {
+		return
 	}
-	m.settled.Add(memoEntry(b, live))
+	v := verdict{uid: live.GetUID(), resourceVersion: live.GetResourceVersion(), digest: j.Body.digest, takeOver: j.Settings.TakeOver}
+	if !proved {
+		v.expires = m.Now().Add(TrustWritesFor)
+	}
+	m.verdicts.Add(memoKey{j.Body.owner.name, j.Body.Ref}, v)
 }

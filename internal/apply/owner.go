@@ -8,25 +8,27 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/types"
-	"sigs.k8s.io/structured-merge-diff/v6/fieldpath"
 
+	"github.com/kubekeep/kubekeep/internal/object"
+	"github.com/kubekeep/kubekeep/internal/option"
+	"github.com/kubekeep/kubekeep/internal/remote"
 	"github.com/kubekeep/kubekeep/internal/tree"
 )
 
-// controllerRef returns the reference to the parent that opts name, if any.
-func controllerRef(child Ref, opts *Options) (*metav1.OwnerReference, error) {
-	if !opts.Controlled {
+// controllerRef returns the reference to the parent that the settings name, if any.
+func controllerRef(child object.Ref, settings *option.Settings) (*metav1.OwnerReference, error) {
+	if !settings.Controlled {
 		return nil, nil
 	}
-	parent := opts.Parent
-	if IsNil(parent) {
+	parent := settings.Parent
+	if object.IsNil(parent) {
 		return nil, errors.New("the parent is nil")
 	}
-	gvk, err := KindOf(parent, opts.Scheme)
+	gvk, err := object.KindOf(parent, settings.Scheme)
 	if err != nil {
 		return nil, fmt.Errorf("parent: %w", err)
 	}
-	ref := Ref{gvk, parent.GetNamespace(), parent.GetName()}
+	ref := object.Ref{GVK: gvk, Namespace: parent.GetNamespace(), Name: parent.GetName()}
 	if parent.GetUID() == "" {
 		return nil, fmt.Errorf("the parent %s has no UID; pass the object that the server returned", ref)
 	}
@@ -37,8 +39,9 @@ func controllerRef(child Ref, opts *Options) (*metav1.OwnerReference, error) {
 	return metav1.NewControllerRef(parent, gvk), nil
 }
 
-func (b *Body) setController(opts *Options) (err error) {
-	if b.controller, err = controllerRef(b.Ref, opts); b.controller == nil {
+func (b *Body) setController(settings *option.Settings) (err error) {
+	b.controller, err = controllerRef(b.Ref, settings)
+	if b.controller == nil {
 		return err
 	}
 	metadata := tree.Map(b.content["metadata"])
@@ -67,33 +70,20 @@ func (b *Body) Owners() (all []types.UID, controller types.UID) {
 	return all, controller
 }
 
-// SetOwnerReference reports whether manager gave live its reference to owner.
-func SetOwnerReference(live Object, manager string, owner types.UID) bool {
-	reference := fieldpath.MakePathOrDie("metadata", "ownerReferences", fieldpath.KeyByFields("uid", string(owner)))
-	return slices.ContainsFunc(live.GetManagedFields(), func(entry metav1.ManagedFieldsEntry) bool {
-		if entry.Manager != manager {
-			return false
-		}
-		fields, err := fieldsOf(entry)
-		return err == nil && fields.Has(reference)
-	})
-}
-
-// Vet refuses a live object that is not this caller's to write. Its metadata is enough.
-func (j *Job) Vet(live Object) error {
-	if namespace := live.GetNamespace(); namespace != "" && j.Namespace != "" && namespace != j.Namespace {
-		return NamespaceMismatch(j.Namespace, namespace)
+// CheckWritable refuses a live object that is not this caller's to write. Its
+// metadata is enough.
+func (j *Job) CheckWritable(live object.Object) error {
+	wanted := j.Body.Ref.Namespace
+	if found := live.GetNamespace(); found != "" && wanted != "" && found != wanted {
+		return NamespaceMismatch(wanted, found)
 	}
-	if len(j.RequiredLabels) > 0 {
-		have := live.GetLabels()
-		for key, want := range j.RequiredLabels {
-			if got, ok := have[key]; !ok || got != want {
-				return fmt.Errorf("%w: it lacks the label %s=%s", ErrNotOwned, key, want)
-			}
+	for key, want := range j.Settings.RequiredLabels {
+		if got, ok := live.GetLabels()[key]; !ok || got != want {
+			return fmt.Errorf("%w: it lacks the label %s=%s", ErrNotOwned, key, want)
 		}
 	}
-	if j.controller != nil {
-		if other := metav1.GetControllerOfNoCopy(live); other != nil && other.UID != j.controller.UID {
+	if ours := j.Body.controller; ours != nil {
+		if other := metav1.GetControllerOfNoCopy(live); other != nil && other.UID != ours.UID {
 			return fmt.Errorf("%w: its controller is %s %s with UID %s", ErrNotOwned, other.Kind, other.Name, other.UID)
 		}
 	}
@@ -103,12 +93,12 @@ func (j *Job) Vet(live Object) error {
 		}
 	}
 	if live.GetDeletionTimestamp() != nil {
-		return fmt.Errorf("%w (%s)", ErrTerminating, heldBy(live))
+		return fmt.Errorf("%w (%s)", ErrTerminating, remote.HeldBy(live))
 	}
 	return nil
 }
 
 // NamespaceMismatch is the error for an object sent through the wrong client.
-func NamespaceMismatch(object, client string) error {
-	return fmt.Errorf("the object's namespace %q differs from the client's, %q", object, client)
+func NamespaceMismatch(ofObject, ofClient string) error {
+	return fmt.Errorf("the object's namespace %q differs from the client's, %q", ofObject, ofClient)
 }

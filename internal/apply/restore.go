@@ -11,6 +11,8 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/client-go/util/retry"
 
+	"github.com/kubekeep/kubekeep/internal/object"
+	"github.com/kubekeep/kubekeep/internal/remote"
 	"github.com/kubekeep/kubekeep/internal/tree"
 )
 
@@ -19,33 +21,30 @@ import (
 // overwritten values that were never the owner's. The job's client must be an
 // unstructured one, which loses no field that client-go does not know.
 func (j *Job) Restore(ctx context.Context, update Outcome) error {
-	before, errBefore := tree.Observed(update.Before)
-	after, errAfter := tree.Observed(update.Object)
-	if err := errors.Join(errBefore, errAfter); err != nil {
-		return err
-	}
 	var left []tree.Path
+	j.secrets = append(slices.Clip(j.secrets), update.Before)
 	err := retry.RetryOnConflict(retry.DefaultRetry, func() error {
-		live, err := Find(ctx, j.Client, j.Name)
+		live, err := remote.Find(ctx, j.Client, j.Body.Ref.Name)
 		if err != nil {
 			return err
 		}
 		if live == nil || live.GetUID() != update.Object.GetUID() {
 			return errors.New("it was deleted since")
 		}
+		j.secrets = append(j.secrets, live)
 		if j.Guard != nil {
 			if err := j.Guard(live); err != nil {
 				return err
 			}
 		}
-		if live, left, err = j.revert(ctx, live, before, after); err != nil {
+		w := &write{job: j, body: j.Body, client: j.Client}
+		if w.current, left, err = j.revert(ctx, live, update); err != nil {
 			return err
 		}
-		entries, err := j.formerManagers(update.Before, live)
-		if err == nil {
-			_, err = j.setManagedFields(ctx, live, entries)
+		if w.edit.managers, err = j.formerManagers(update.Before, w.current); err != nil {
+			return err
 		}
-		return err
+		return w.storeEdit(ctx)
 	})
 	if err == nil && len(left) > 0 {
 		err = fmt.Errorf("someone has since changed %v", left)
@@ -53,13 +52,17 @@ func (j *Job) Restore(ctx context.Context, update Outcome) error {
 	return j.redact(err)
 }
 
-func (j *Job) revert(ctx context.Context, live Object, before, after map[string]any) (Object, []tree.Path, error) {
-	current, err := tree.Observed(live)
-	if err != nil {
+func (j *Job) revert(ctx context.Context, live object.Object, update Outcome) (object.Object, []tree.Path, error) {
+	withStatus := j.Body.ownsStatus(update.Before) || j.Body.ownsStatus(update.Object)
+	before, errBefore := object.Observe(update.Before, withStatus)
+	after, errAfter := object.Observe(update.Object, withStatus)
+	current, errCurrent := object.Observe(live, withStatus)
+	if err := errors.Join(errBefore, errAfter, errCurrent); err != nil {
 		return nil, nil, err
 	}
 	for _, content := range []map[string]any{before, after} {
-		content["apiVersion"], content["kind"] = current["apiVersion"], current["kind"]
+		content["apiVersion"] = current["apiVersion"]
+		content["kind"] = current["kind"]
 	}
 	reverted, left := tree.Revert(before, after, current)
 	target := tree.Clone(tree.Map(reverted))
@@ -71,29 +74,22 @@ func (j *Job) revert(ctx context.Context, live Object, before, after map[string]
 	}
 	patch, err := jsonpatch.CreateMergePatch(from, to)
 	if err == nil {
-		live, err = j.Client.Patch(ctx, j.Name, types.MergePatchType, patch, metav1.PatchOptions{FieldManager: j.Owner})
+		live, err = j.Client.Patch(ctx, j.Body.Ref.Name, types.MergePatchType, patch, metav1.PatchOptions{FieldManager: j.Body.owner.name})
 	}
 	return live, left, err
 }
 
 // formerManagers gives each manager back what it owned before the update, and
 // the owner nothing else.
-func (j *Job) formerManagers(before, live Object) ([]metav1.ManagedFieldsEntry, error) {
-	entries := slices.DeleteFunc(slices.Clone(live.GetManagedFields()), func(e metav1.ManagedFieldsEntry) bool { return e.Manager == j.Owner })
+func (j *Job) formerManagers(before, live object.Object) (entries []metav1.ManagedFieldsEntry, err error) {
+	entries = slices.DeleteFunc(slices.Clone(live.GetManagedFields()), func(e metav1.ManagedFieldsEntry) bool { return e.Manager == j.Body.owner.name })
 	for _, former := range before.GetManagedFields() {
-		i := slices.IndexFunc(entries, func(e metav1.ManagedFieldsEntry) bool {
-			return e.Manager == former.Manager && e.Operation == former.Operation && e.Subresource == former.Subresource && e.APIVersion == former.APIVersion
-		})
-		if i < 0 {
-			entries = append(entries, former)
-			continue
-		}
-		then, errThen := fieldsOf(former)
-		now, errNow := fieldsOf(entries[i])
-		if err := errors.Join(errThen, errNow); err != nil {
+		if entries, err = addEntry(entries, former); err != nil {
 			return nil, err
 		}
-		entries[i] = withFields(entries[i], now.Union(then))
+	}
+	if len(entries) == 0 { // the server reads an empty list as "no change"
+		entries = []metav1.ManagedFieldsEntry{{}}
 	}
 	return entries, nil
 }

@@ -15,29 +15,24 @@ import (
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/runtime"
 	utilnet "k8s.io/apimachinery/pkg/util/net"
 	"k8s.io/apimachinery/pkg/util/wait"
 	"k8s.io/apimachinery/pkg/watch"
-)
 
-// Object is a Kubernetes object, typed or unstructured.
-type Object interface {
-	metav1.Object
-	runtime.Object
-}
+	"github.com/kubekeep/kubekeep/internal/object"
+)
 
 // Source shows objects of one kind in one namespace.
 type Source struct {
 	// Read returns those of the named objects that exist. It may return more.
-	Read func(ctx context.Context, names []string) (map[string]Object, error)
+	Read func(ctx context.Context, names []string) (map[string]object.Object, error)
 	// Watch starts at the present. Where it fails, Read is polled.
 	Watch func(ctx context.Context) (watch.Interface, error)
 }
 
 // Check says what an object still waits for, or "" once it is done. The object
 // is nil when absent. An error ends the wait.
-type Check func(Object) (pending string, err error)
+type Check func(object.Object) (pending string, err error)
 
 // resync bounds how long a watch that silently stalled can hide a change.
 const resync = 30 * time.Second
@@ -46,6 +41,8 @@ const resync = 30 * time.Second
 type Pending struct {
 	State string
 	Check Check
+	// Recheck, if set, says how often to look again at an object that does not change.
+	Recheck time.Duration
 }
 
 // Failures says, by name, which object ended a wait or which were still pending
@@ -54,9 +51,10 @@ type Failures map[string]error
 
 // All returns once the check of each named object has been done, or one fails.
 func All(ctx context.Context, source Source, checks map[string]Pending) Failures {
-	w := waiter{source: source, checks: checks, pending: make(map[string]string, len(checks))}
+	w := waiter{source: source, checks: checks, resync: resync, pending: make(map[string]string, len(checks))}
 	for name, p := range checks {
 		w.pending[name] = cmp.Or(p.State, "not yet seen")
+		w.resync = min(w.resync, cmp.Or(p.Recheck, resync))
 	}
 	delay := wait.Backoff{Duration: 20 * time.Millisecond, Factor: 2, Jitter: 0.2, Steps: 10, Cap: time.Second}.DelayFunc()
 	for len(w.pending) > 0 {
@@ -74,6 +72,7 @@ type waiter struct {
 	source  Source
 	checks  map[string]Pending
 	pending map[string]string
+	resync  time.Duration
 	// refusals counts reads refused in a row.
 	refusals int
 }
@@ -98,12 +97,15 @@ func (w *waiter) round(ctx context.Context) Failures {
 			return failures
 		}
 	}
+	recheck := time.After(w.resync)
 	for watchErr == nil && len(w.pending) > 0 {
 		select {
+		case <-recheck:
+			return nil
 		case <-ctx.Done():
 			return nil
 		case event := <-watcher.ResultChan():
-			obj, ok := event.Object.(Object)
+			obj, ok := event.Object.(object.Object)
 			if !ok { // closed, or an error
 				return nil
 			}
@@ -113,7 +115,7 @@ func (w *waiter) round(ctx context.Context) Failures {
 			}
 			// Leaving a label selector looks like deletion, so only a read can tell.
 			if _, waiting := w.pending[obj.GetName()]; waiting && event.Type == watch.Deleted {
-				if failures := w.confirmGone(ctx, obj.GetName()); failures != nil {
+				if failures := w.confirmGone(ctx, obj); failures != nil {
 					return failures
 				}
 			}
@@ -122,10 +124,19 @@ func (w *waiter) round(ctx context.Context) Failures {
 	return nil
 }
 
-func (w *waiter) confirmGone(ctx context.Context, name string) Failures {
+// confirmGone shows the check the object's last state as terminating, before its absence.
+func (w *waiter) confirmGone(ctx context.Context, last object.Object) Failures {
+	name := last.GetName()
 	objects, err := w.source.Read(ctx, []string{name})
 	if err != nil {
 		return w.readFailed(ctx, err)
+	}
+	if objects[name] == nil {
+		last = last.DeepCopyObject().(object.Object)
+		last.SetDeletionTimestamp(new(metav1.Now()))
+		if failures := w.see(name, last); failures != nil {
+			return failures
+		}
 	}
 	return w.see(name, objects[name])
 }
@@ -150,7 +161,7 @@ func (w *waiter) readFailed(ctx context.Context, err error) Failures {
 	return w.unfinished(func(string) error { return err })
 }
 
-func (w *waiter) see(name string, obj Object) Failures {
+func (w *waiter) see(name string, obj object.Object) Failures {
 	if _, waiting := w.pending[name]; !waiting {
 		return nil
 	}
@@ -178,7 +189,7 @@ func Transient(err error) bool {
 	var status apierrors.APIStatus
 	if errors.As(err, &status) {
 		code := status.Status().Code
-		return code == 429 || code >= 500 && !IsSchemaRefusal(err)
+		return code == 429 || (code >= 500 && !IsSchemaRefusal(err))
 	}
 	return utilnet.IsConnectionRefused(err) || utilnet.IsConnectionReset(err) || utilnet.IsProbableEOF(err) ||
 		utilnet.IsHTTP2ConnectionLost(err) || utilnet.IsTimeout(err) || errors.Is(err, io.EOF) || errors.Is(err, io.ErrUnexpectedEOF)

@@ -1,4 +1,4 @@
-// Package bounded reads HTTP bodies up to a limit.
+// Package bounded reads HTTP bodies, and caches values, up to a limit.
 package bounded
 
 import (

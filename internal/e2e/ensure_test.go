@@ -22,7 +22,7 @@ import (
 	"github.com/kubekeep/kubekeep/ensure"
 	"github.com/kubekeep/kubekeep/ensure/bundle"
 	"github.com/kubekeep/kubekeep/ensure/ensuretest"
-	"github.com/kubekeep/kubekeep/internal/apply"
+	"github.com/kubekeep/kubekeep/internal/object"
 	"github.com/kubekeep/kubekeep/internal/test/contract"
 )
 
@@ -289,7 +289,7 @@ func TestGeneratedClientsNeedNoScheme(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			c := contract.Watch(clientset.ApiextensionsV1().CustomResourceDefinitions())
-			crd, err := apply.As[*apiextensionsv1.CustomResourceDefinition](contract.Parse(t, gadgetCRD), apiextensionsv1.SchemeGroupVersion.WithKind(""))
+			crd, err := object.As[*apiextensionsv1.CustomResourceDefinition](contract.Parse(t, gadgetCRD), apiextensionsv1.SchemeGroupVersion.WithKind(""))
 			require.NoError(t, err)
 			crd.TypeMeta, crd.Name, crd.Spec.Group = metav1.TypeMeta{}, "gadgets.generated.example.com", "generated.example.com"
 			contract.Must(t, c.Client, crd, ensure.Created)

@@ -19,7 +19,7 @@ import (
 
 	"github.com/kubekeep/kubekeep/ensure"
 	"github.com/kubekeep/kubekeep/ensure/bundle"
-	"github.com/kubekeep/kubekeep/internal/apply"
+	"github.com/kubekeep/kubekeep/internal/object"
 	"github.com/kubekeep/kubekeep/internal/test/contract"
 )
 
@@ -56,7 +56,7 @@ func requireExactly(t *testing.T, b contract.Backend, objects contract.Objects) 
 	t.Helper()
 	var want []string
 	for _, obj := range objects {
-		gvk, err := apply.KindOf(obj)
+		gvk, err := object.KindOf(obj)
 		require.NoError(t, err)
 		want = append(want, gvk.Kind+" "+obj.GetName())
 	}

@@ -27,10 +27,10 @@ import (
 
 	"github.com/kubekeep/kubekeep/ensure"
 	"github.com/kubekeep/kubekeep/ensure/bundle"
-	"github.com/kubekeep/kubekeep/internal/apply"
-	"github.com/kubekeep/kubekeep/internal/test/contract"
 	"github.com/kubekeep/kubekeep/internal/e2e/controlplane"
+	"github.com/kubekeep/kubekeep/internal/object"
 	"github.com/kubekeep/kubekeep/internal/simulate"
+	"github.com/kubekeep/kubekeep/internal/test/contract"
 )
 
 var (
@@ -102,7 +102,7 @@ func connect(t *testing.T, config *rest.Config) *bundle.Cluster {
 
 // markReady stands in for the kubelet and the workload controllers.
 func markReady(t *testing.T, obj ensure.Object) error {
-	gvk, err := apply.KindOf(obj)
+	gvk, err := object.KindOf(obj)
 	if err != nil {
 		return err
 	}

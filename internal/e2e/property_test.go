@@ -23,7 +23,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/webhook/admission"
 
 	"github.com/kubekeep/kubekeep/ensure"
-	"github.com/kubekeep/kubekeep/internal/apply"
+	"github.com/kubekeep/kubekeep/internal/object"
 	"github.com/kubekeep/kubekeep/internal/test/contract"
 	"github.com/kubekeep/kubekeep/internal/tree"
 )
@@ -110,7 +110,7 @@ func mutate(random *rand.Rand, obj *unstructured.Unstructured) {
 func content(t *testing.T, obj *unstructured.Unstructured) map[string]any {
 	observed, err := tree.Observed(obj)
 	require.NoError(t, err)
-	apply.StripBookkeeping(observed)
+	object.StripBookkeeping(observed)
 	return observed
 }
 

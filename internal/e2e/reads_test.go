@@ -17,10 +17,11 @@ import (
 
 	"github.com/kubekeep/kubekeep/ensure"
 	"github.com/kubekeep/kubekeep/ensure/bundle"
-	"github.com/kubekeep/kubekeep/internal/apply"
-	"github.com/kubekeep/kubekeep/internal/test/contract"
 	"github.com/kubekeep/kubekeep/internal/kinds"
+	"github.com/kubekeep/kubekeep/internal/object"
+	"github.com/kubekeep/kubekeep/internal/remote"
 	"github.com/kubekeep/kubekeep/internal/resource"
+	"github.com/kubekeep/kubekeep/internal/test/contract"
 	"github.com/kubekeep/kubekeep/internal/tree"
 )
 
@@ -80,7 +81,7 @@ func TestANamespaceIsNeverReadAsMetadata(t *testing.T) {
 	at := resource.Place{GroupVersionKind: kinds.Namespace.WithVersion("v1"), Plural: "namespaces"}
 	live, err := api.Client(at, resource.Metadata).Get(t.Context(), newNamespace(t))
 	require.NoError(t, err)
-	state, _ := apply.Gone(live.GetUID())(live)
+	state, _ := remote.Gone(live.GetUID())(live)
 	require.Equal(t, "still exists, held by the finalizers kubernetes", state)
 }
 
@@ -144,7 +145,7 @@ func TestATypedCRDConvertsAsItsJSONDoes(t *testing.T) {
 			tuple: {items: [{type: string}, {}], additionalItems: false},
 			map: {additionalProperties: {additionalProperties: true, required: [a]}},
 			empty: {items: {}, additionalProperties: {}}}}}}]}}`)
-	typed, err := apply.As[*apiextensionsv1.CustomResourceDefinition](manifest, manifest.GroupVersionKind())
+	typed, err := object.As[*apiextensionsv1.CustomResourceDefinition](manifest, manifest.GroupVersionKind())
 	require.NoError(t, err)
 	content, err := tree.Desired(typed, true)
 	require.NoError(t, err)

@@ -4,7 +4,6 @@ package kinds
 
 import (
 	"slices"
-	"strings"
 
 	"k8s.io/apimachinery/pkg/api/meta"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
@@ -22,6 +21,9 @@ var (
 	Pod                = schema.GroupKind{Kind: "Pod"}
 	Volume             = schema.GroupKind{Kind: "PersistentVolume"}
 	VolumeClaim        = schema.GroupKind{Kind: "PersistentVolumeClaim"}
+	Service            = schema.GroupKind{Kind: "Service"}
+	Deployment         = schema.GroupKind{Group: "apps", Kind: "Deployment"}
+	DaemonSet          = schema.GroupKind{Group: "apps", Kind: "DaemonSet"}
 	StatefulSet        = schema.GroupKind{Group: "apps", Kind: "StatefulSet"}
 	Job                = schema.GroupKind{Group: "batch", Kind: "Job"}
 	CRD                = schema.GroupKind{Group: "apiextensions.k8s.io", Kind: "CustomResourceDefinition"}
@@ -58,27 +60,44 @@ var clusterScoped = map[string][]string{
 	"storagemigration.k8s.io":      {"StorageVersionMigration"},
 }
 
-// BuiltIn reports whether kube-apiserver itself defines the kind. It does not
-// rely on client-go's scheme alone, to which programs add their own types.
+var namespaced = map[string][]string{
+	"": {
+		"ConfigMap", "Endpoints", "Event", "LimitRange", "PersistentVolumeClaim", "Pod", "PodTemplate",
+		"ReplicationController", "ResourceQuota", "Secret", "Service", "ServiceAccount",
+	},
+	"apps":                {"ControllerRevision", "DaemonSet", "Deployment", "ReplicaSet", "StatefulSet"},
+	"autoscaling":         {"HorizontalPodAutoscaler"},
+	"batch":               {"CronJob", "Job"},
+	"certificates.k8s.io": {"PodCertificateRequest"},
+	"coordination.k8s.io": {"Lease", "LeaseCandidate"},
+	"discovery.k8s.io":    {"EndpointSlice"},
+	"events.k8s.io":       {"Event"},
+	"extensions":          {"DaemonSet", "Deployment", "Ingress", "NetworkPolicy", "ReplicaSet"},
+	"lifecycle.k8s.io":    {"Eviction", "EvictionRequest"},
+	"networking.k8s.io":   {"Ingress", "NetworkPolicy"},
+	"policy":              {"PodDisruptionBudget"},
+	RBACGroup:             {"Role", "RoleBinding"},
+	"resource.k8s.io":     {"ResourceClaim", "ResourceClaimTemplate"},
+	"scheduling.k8s.io":   {"CompositePodGroup", "PodGroup", "Workload"},
+	"storage.k8s.io":      {"CSIStorageCapacity"},
+}
+
+// BuiltIn reports whether kube-apiserver itself defines the kind, and its scope is
+// known here. Any other kind in client-go's scheme, whether a program's own or one
+// of a newer client-go, is treated as a custom resource: the server is asked.
 func BuiltIn(gvk schema.GroupVersionKind) bool {
-	switch gvk.Group {
-	case CRD.Group, APIService.Group:
+	gk := gvk.GroupKind()
+	if gk == CRD || gk == APIService {
 		return true
-	case "apps", "autoscaling", "batch", "coordination.k8s.io", "discovery.k8s.io", "events.k8s.io", "extensions", "lifecycle.k8s.io", "policy":
-	default:
-		if clusterScoped[gvk.Group] == nil {
-			return false
-		}
 	}
-	return scheme.Scheme.Recognizes(gvk)
+	return (ClusterScoped(gk) || slices.Contains(namespaced[gk.Group], gk.Kind)) && scheme.Scheme.Recognizes(gvk)
 }
 
 // Listable returns every version of the built-in kinds that have a list type.
 func Listable() []schema.GroupVersionKind {
 	listable := []schema.GroupVersionKind{CRD.WithVersion("v1"), APIService.WithVersion("v1")}
 	for gvk := range scheme.Scheme.AllKnownTypes() {
-		isObject := !strings.HasPrefix(gvk.Kind, "API") // APIGroup has a list too
-		if isObject && BuiltIn(gvk) && scheme.Scheme.Recognizes(gvk.GroupVersion().WithKind(gvk.Kind+"List")) {
+		if BuiltIn(gvk) && scheme.Scheme.Recognizes(gvk.GroupVersion().WithKind(gvk.Kind+"List")) {
 			listable = append(listable, gvk)
 		}
 	}
@@ -139,8 +158,8 @@ func Guess(gvk schema.GroupVersionKind, scope meta.RESTScope) meta.RESTMapping {
 }
 
 // Scope returns the REST scope of that name.
-func Scope(namespaced bool) meta.RESTScope {
-	if namespaced {
+func Scope(hasNamespace bool) meta.RESTScope {
+	if hasNamespace {
 		return meta.RESTScopeNamespace
 	}
 	return meta.RESTScopeRoot

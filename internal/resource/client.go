@@ -13,8 +13,8 @@ import (
 	"k8s.io/client-go/kubernetes/scheme"
 	"k8s.io/client-go/rest"
 
-	"github.com/kubekeep/kubekeep/internal/apply"
 	"github.com/kubekeep/kubekeep/internal/kinds"
+	"github.com/kubekeep/kubekeep/internal/object"
 )
 
 const (
@@ -78,34 +78,34 @@ func (c restClient) read(ctx context.Context, r *rest.Request, accept string, me
 	return c.decode(result)
 }
 
-func (c restClient) write(ctx context.Context, r *rest.Request) (apply.Object, error) {
+func (c restClient) write(ctx context.Context, r *rest.Request) (object.Object, error) {
 	return asObject(c.decode(r.Do(ctx)))
 }
 
-func asObject(decoded runtime.Object, err error) (apply.Object, error) {
+func asObject(decoded runtime.Object, err error) (object.Object, error) {
 	if err != nil {
 		return nil, err
 	}
-	obj, ok := decoded.(apply.Object)
+	obj, ok := decoded.(object.Object)
 	if !ok {
 		return nil, fmt.Errorf("the server answered with a %T", decoded)
 	}
 	return obj, nil
 }
 
-func (c restClient) Get(ctx context.Context, name string) (apply.Object, error) {
+func (c restClient) Get(ctx context.Context, name string) (object.Object, error) {
 	return asObject(c.read(ctx, c.on(c.rest.Get()).Name(name), acceptMetadata, &metav1.PartialObjectMetadata{}))
 }
 
-func (c restClient) Create(ctx context.Context, data []byte, opts metav1.CreateOptions) (apply.Object, error) {
+func (c restClient) Create(ctx context.Context, data []byte, opts metav1.CreateOptions) (object.Object, error) {
 	return c.write(ctx, with(c.on(c.rest.Post()), &opts).SetHeader("Content-Type", runtime.ContentTypeJSON).Body(data))
 }
 
-func (c restClient) Update(ctx context.Context, name string, data []byte, opts metav1.UpdateOptions) (apply.Object, error) {
+func (c restClient) Update(ctx context.Context, name string, data []byte, opts metav1.UpdateOptions) (object.Object, error) {
 	return c.write(ctx, with(c.on(c.rest.Put()), &opts).Name(name).SetHeader("Content-Type", runtime.ContentTypeJSON).Body(data))
 }
 
-func (c restClient) Patch(ctx context.Context, name string, pt types.PatchType, data []byte, opts metav1.PatchOptions) (apply.Object, error) {
+func (c restClient) Patch(ctx context.Context, name string, pt types.PatchType, data []byte, opts metav1.PatchOptions) (object.Object, error) {
 	return c.write(ctx, with(c.on(c.rest.Patch(pt)), &opts).Name(name).Body(data))
 }
 

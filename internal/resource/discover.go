@@ -17,7 +17,7 @@ import (
 	"k8s.io/client-go/discovery"
 	"k8s.io/client-go/rest"
 
-	"github.com/kubekeep/kubekeep/internal/apply"
+	"github.com/kubekeep/kubekeep/internal/bounded"
 	"github.com/kubekeep/kubekeep/internal/kinds"
 )
 
@@ -29,7 +29,7 @@ type discoverer struct {
 }
 
 func newDiscoverer(client *rest.RESTClient) *discoverer {
-	return &discoverer{client, apply.NewLRU[schema.GroupVersionKind, meta.RESTMapping](4096)}
+	return &discoverer{client, bounded.NewLRU[schema.GroupVersionKind, meta.RESTMapping](4096)}
 }
 
 func (d *discoverer) Resolve(ctx context.Context, gvk schema.GroupVersionKind, fresh bool) (meta.RESTMapping, error) {

@@ -13,7 +13,7 @@ import (
 	"k8s.io/client-go/kubernetes/scheme"
 	"k8s.io/client-go/rest"
 
-	"github.com/kubekeep/kubekeep/internal/apply"
+	"github.com/kubekeep/kubekeep/internal/remote"
 )
 
 // Place is one kind in one namespace, or in none or all if Namespace is empty.
@@ -47,7 +47,7 @@ const (
 
 // Client reaches one Place.
 type Client interface {
-	apply.Client
+	remote.Client
 	List(ctx context.Context, selector string) (runtime.Object, error)
 }
 

@@ -27,6 +27,12 @@ func Desired(obj runtime.Object, dropNulls bool) (map[string]any, error) {
 	return converter{desired: true, dropNulls: dropNulls}.object(obj)
 }
 
+// Copy is [Desired] for an object that is to be ensured later. It keeps what says
+// whether its status is asked for.
+func Copy(obj runtime.Object) (map[string]any, error) {
+	return converter{desired: true, whole: true}.object(obj)
+}
+
 // Borrowed is [Desired], but only the top level and the metadata are sure to be
 // new. The rest may be an unstructured object's own, and must not be changed.
 func Borrowed(obj runtime.Object, dropNulls bool) (map[string]any, error) {
@@ -36,6 +42,22 @@ func Borrowed(obj runtime.Object, dropNulls bool) (map[string]any, error) {
 // Observed returns a tree of obj without its status and the metadata that the
 // server sets. It shares with obj as [Borrowed] does.
 func Observed(obj runtime.Object) (map[string]any, error) { return converter{borrow: true}.object(obj) }
+
+// ObservedField returns one top-level field of obj, which may be its status, or nil.
+// It shares with obj as [Borrowed] does.
+func ObservedField(obj runtime.Object, name string) (any, error) {
+	content, err := converter{borrow: true, only: name}.object(obj)
+	return content[name], err
+}
+
+// DesiredStatus returns a new tree of the status that obj asks for, or nil.
+func DesiredStatus(obj runtime.Object) (any, error) {
+	content, err := converter{desired: true, only: "status"}.object(obj)
+	if IsEmpty(content["status"]) {
+		return nil, err
+	}
+	return content["status"], err
+}
 
 // ignored reports whether the field is the server's to set. parent is "" at the
 // top of an object.
@@ -57,6 +79,9 @@ type converter struct {
 	desired   bool
 	dropNulls bool
 	borrow    bool
+	// whole keeps what the server sets; only keeps that one top-level field.
+	whole bool
+	only  string
 	// copyBytes keeps the tree of an unstructured object from sharing with it.
 	copyBytes bool
 	// skipMetadata is set only while converting the object's own metadata.
@@ -81,7 +106,12 @@ func (c converter) object(obj runtime.Object) (map[string]any, error) {
 
 // enter returns the converter for a field's value, or false to skip the field.
 func (c converter) enter(name string, depth int) (converter, bool) {
-	if depth == 0 && ignored("", name) || c.skipMetadata && ignored("metadata", name) {
+	switch {
+	case c.whole:
+		return c, true
+	case depth == 0 && c.only != "":
+		return c, name == c.only
+	case depth == 0 && ignored("", name), c.skipMetadata && ignored("metadata", name):
 		return c, false
 	}
 	c.skipMetadata = depth == 0 && name == "metadata"
@@ -244,7 +274,8 @@ func (c converter) structure(v reflect.Value, t *Type, depth int) (any, error) {
 			continue
 		}
 		inner, keep := c.enter(f.Name, depth)
-		if !keep {
+		zeroStatus := depth == 0 && c.desired && c.only != "" && field.IsZero() // also without omitempty
+		if !keep || zeroStatus {
 			continue
 		}
 		converted, err := inner.value(field, f.Type, depth+1)

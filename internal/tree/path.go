@@ -44,6 +44,50 @@ func (p Path) String() string {
 
 func (s Step) intoList() bool { return s.position > 0 || s.Item != "" }
 
+// Name returns the key of a step into a map, and "" for a step into a list.
+func (s Step) Name() string {
+	if s.intoList() {
+		return ""
+	}
+	return s.Key
+}
+
+// Pointer gives a path of keys and positions as a JSON pointer (RFC 6901).
+func (p Path) Pointer() string {
+	escape := strings.NewReplacer("~", "~0", "/", "~1")
+	var b strings.Builder
+	for _, s := range p {
+		if s.position > 0 {
+			fmt.Fprintf(&b, "/%d", s.position-1)
+		} else {
+			b.WriteString("/" + escape.Replace(s.Key))
+		}
+	}
+	return b.String()
+}
+
+// Remove deletes the map entry at the path, if there is one.
+func (p Path) Remove(root any) {
+	parent, _ := p[:len(p)-1].Get(root)
+	delete(Map(parent), p[len(p)-1].Key)
+}
+
+// Walk calls visit for each value below root. The path is valid only during the call.
+func Walk(root any, visit func(Path, any)) { walk(make(Path, 0, 16), root, visit) }
+
+func walk(path Path, v any, visit func(Path, any)) {
+	for key, child := range Map(v) {
+		below := append(path, Step{Key: key})
+		visit(below, child)
+		walk(below, child, visit)
+	}
+	for i, item := range List(v) {
+		below := append(path, Index(i))
+		visit(below, item)
+		walk(below, item, visit)
+	}
+}
+
 func (s Step) find(items []any) int {
 	if s.Item != "" {
 		return slices.IndexFunc(items, func(item any) bool { return fmt.Sprint(Map(item)[s.Key]) == s.Item })

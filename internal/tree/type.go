@@ -181,6 +181,24 @@ func (f Field) Omits(v any) bool {
 	return f.omitEmpty || f.omitZero
 }
 
+// IsPointer reports whether the field tells an empty value from an absent one.
+func (f Field) IsPointer() bool { return f.Type != nil && f.Type.goType.Kind() == reflect.Pointer }
+
+// Is reports whether the type, behind any pointers, is the Go type T.
+func Is[T any](t *Type) bool {
+	t = t.target()
+	return t != nil && t.goType == reflect.TypeFor[T]()
+}
+
+// At returns the field that path leads to.
+func (t *Type) At(path Path) Field {
+	field := Field{Type: t}
+	for _, step := range path {
+		field = field.Type.Child(step.Name())
+	}
+	return field
+}
+
 // RoundTrip returns v as it reads once the Go type has held it: 0.5 becomes
 // "500m" in a Quantity.
 func (t *Type) RoundTrip(v any) (any, error) {

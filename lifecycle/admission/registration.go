@@ -12,7 +12,8 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/kubekeep/kubekeep/ensure"
-	"github.com/kubekeep/kubekeep/internal/apply"
+	"github.com/kubekeep/kubekeep/internal/object"
+	"github.com/kubekeep/kubekeep/internal/remote"
 	"github.com/kubekeep/kubekeep/lifecycle/keeper"
 )
 
@@ -25,7 +26,7 @@ const joinAnnotation = "admission.kubekeep/last-joined"
 // registration is one webhook configuration, of either kind.
 type registration struct {
 	name   string
-	client apply.Client
+	client remote.Client
 	source keeper.Source
 	ensure func(context.Context, []registrationv1.MutatingWebhook) error
 }
@@ -43,9 +44,9 @@ func registrationOf[T ensure.Object, L runtime.Object](client interface {
 }, name string,
 ) registration {
 	return registration{
-		name: name, client: apply.Adapt(client), source: keeper.Object(client, name),
+		name: name, client: remote.Adapt(client), source: keeper.Object(client, name),
 		ensure: func(ctx context.Context, entries []registrationv1.MutatingWebhook) error {
-			desired, err := apply.As[T](&configuration{ObjectMeta: metav1.ObjectMeta{Name: name}, Webhooks: entries}, schema.GroupVersionKind{})
+			desired, err := object.As[T](&configuration{ObjectMeta: metav1.ObjectMeta{Name: name}, Webhooks: entries}, schema.GroupVersionKind{})
 			if err != nil {
 				return err
 			}
@@ -57,11 +58,11 @@ func registrationOf[T ensure.Object, L runtime.Object](client interface {
 
 // read returns nil if there is no configuration.
 func (r registration) read(ctx context.Context) (*configuration, error) {
-	live, err := apply.Find(ctx, r.client, r.name)
+	live, err := remote.Find(ctx, r.client, r.name)
 	if live == nil {
 		return nil, err
 	}
-	return apply.As[*configuration](live, schema.GroupVersionKind{})
+	return object.As[*configuration](live, schema.GroupVersionKind{})
 }
 
 func (r registration) patch(ctx context.Context, patch map[string]any) error {

@@ -7,7 +7,8 @@ import (
 	"k8s.io/apimachinery/pkg/util/sets"
 	"k8s.io/client-go/tools/cache"
 
-	"github.com/kubekeep/kubekeep/internal/apply"
+	"github.com/kubekeep/kubekeep/internal/bounded"
+	"github.com/kubekeep/kubekeep/internal/object"
 	"github.com/kubekeep/kubekeep/internal/tree"
 )
 
@@ -17,7 +18,7 @@ import (
 func newHandler(l listener, keys sets.Set[string]) cache.ResourceEventHandler {
 	const remembered = 64
 	// left holds digests of the values that each object's fields last had.
-	left := apply.NewLRU[string, []string](4096)
+	left := bounded.NewLRU[string, []string](4096)
 	see := func(obj any, changes func() []tree.Change) {
 		key, err := cache.DeletionHandlingMetaNamespaceKeyFunc(obj)
 		if err != nil || len(keys) > 0 && !keys.Has(key) {
@@ -58,6 +59,6 @@ func changesOf(old, obj any) []tree.Change {
 	if before == nil || after == nil {
 		return nil
 	}
-	changes, _ := apply.Changes(before, after) // what the server sent has a JSON form
+	changes, _ := object.Changes(before, after, false) // what the server sent has a JSON form
 	return changes
 }

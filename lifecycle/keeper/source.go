@@ -12,7 +12,7 @@ import (
 	"k8s.io/apimachinery/pkg/watch"
 	"k8s.io/client-go/tools/cache"
 
-	"github.com/kubekeep/kubekeep/internal/apply"
+	"github.com/kubekeep/kubekeep/internal/object"
 	"github.com/kubekeep/kubekeep/labels"
 )
 
@@ -38,7 +38,7 @@ type Client[L runtime.Object] interface {
 
 // Object watches the object of this name, whether or not it exists yet.
 func Object[L runtime.Object](c Client[L], name string) Source {
-	if err := apply.CheckName(name); err != nil {
+	if err := object.CheckName(name); err != nil {
 		return Source{invalid: err}
 	}
 	return watched(c, name, metav1.ListOptions{FieldSelector: fields.OneTermEqualSelector("metadata.name", name).String()})

@@ -13,8 +13,8 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/controller/controllerutil"
 
-	"github.com/kubekeep/kubekeep/internal/apply"
 	"github.com/kubekeep/kubekeep/internal/batch"
+	"github.com/kubekeep/kubekeep/internal/object"
 	"github.com/kubekeep/kubekeep/internal/tree"
 	"github.com/kubekeep/kubekeep/labels"
 )
@@ -80,8 +80,8 @@ func createOrUpdateLabels(ctx context.Context, c client.Client, objects []*unstr
 // asManifest returns what a user of an unstructured peer would have written.
 func asManifest(obj client.Object) *unstructured.Unstructured {
 	content := must(tree.Desired(obj, true))
-	content["apiVersion"], content["kind"] = must(apply.KindOf(obj)).ToAPIVersionAndKind()
-	return must(apply.Decode[*unstructured.Unstructured](must(tree.Encode(content))))
+	content["apiVersion"], content["kind"] = must(object.KindOf(obj)).ToAPIVersionAndKind()
+	return must(object.Decode[*unstructured.Unstructured](must(tree.Encode(content))))
 }
 
 // clientApply writes the reply into its argument, so it gets a shallow copy.

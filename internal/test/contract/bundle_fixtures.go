@@ -19,8 +19,8 @@ import (
 	"github.com/kubekeep/kubekeep/ensure"
 	"github.com/kubekeep/kubekeep/ensure/bundle"
 	"github.com/kubekeep/kubekeep/ensure/manifest"
-	"github.com/kubekeep/kubekeep/internal/apply"
 	"github.com/kubekeep/kubekeep/internal/kinds"
+	"github.com/kubekeep/kubekeep/internal/object"
 	"github.com/kubekeep/kubekeep/labels"
 )
 
@@ -67,7 +67,7 @@ func (b Backend) TryInstall(t testing.TB, objects Objects, opts ...bundle.Option
 // Resource returns a client for obj's kind, in the test's namespace if it needs one.
 func (b Backend) Resource(t testing.TB, obj ensure.Object) ensure.Client[*unstructured.Unstructured] {
 	t.Helper()
-	gvk, err := apply.KindOf(obj)
+	gvk, err := object.KindOf(obj)
 	require.NoError(t, err)
 	if gvk.Kind == "Mouse" {
 		return b.Mice()

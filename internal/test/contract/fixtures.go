@@ -23,7 +23,7 @@ import (
 
 	"github.com/kubekeep/kubekeep/ensure"
 	"github.com/kubekeep/kubekeep/ensure/bundle"
-	"github.com/kubekeep/kubekeep/internal/apply"
+	"github.com/kubekeep/kubekeep/internal/remote"
 )
 
 // Owner is the field manager of the code under test.
@@ -132,7 +132,7 @@ func (s *Spy[T]) Delete(ctx context.Context, name string, opts metav1.DeleteOpti
 // Watch signals Watching.
 func (s *Spy[T]) Watch(ctx context.Context, opts metav1.ListOptions) (watch.Interface, error) {
 	defer s.watched.Do(func() { close(s.Watching) })
-	return apply.Watch(ctx, s.Client, opts)
+	return remote.Watch(ctx, s.Client, opts)
 }
 
 // Must ensures desired and requires the action.

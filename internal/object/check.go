@@ -1,4 +1,4 @@
-package apply
+package object
 
 import (
 	"encoding/base64"
@@ -7,10 +7,7 @@ import (
 	"reflect"
 	"strings"
 
-	corev1 "k8s.io/api/core/v1"
-	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/api/validate/content"
-	apivalidation "k8s.io/apimachinery/pkg/api/validation"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	metavalidation "k8s.io/apimachinery/pkg/apis/meta/v1/validation"
 	"k8s.io/apimachinery/pkg/runtime"
@@ -64,6 +61,24 @@ func CheckName(name string) error {
 	return nil
 }
 
+// CheckNameOf is [CheckName] for a desired object.
+func CheckNameOf(obj Object) error {
+	if obj.GetName() == "" && obj.GetGenerateName() != "" {
+		return fmt.Errorf("the object has no name, only the generateName %q; a generated name could not be found again", obj.GetGenerateName())
+	}
+	return CheckName(obj.GetName())
+}
+
+// BuiltInShape returns the shape of a built-in kind's Go type, or nil.
+func BuiltInShape(gvk schema.GroupVersionKind) *tree.Type {
+	if kinds.BuiltIn(gvk) {
+		if typed, err := scheme.Scheme.New(gvk); err == nil {
+			return tree.TypeOf(typed)
+		}
+	}
+	return nil
+}
+
 // CheckOwner refuses a field manager name that the server would.
 func CheckOwner(owner string) error {
 	if owner == "" {
@@ -72,60 +87,11 @@ func CheckOwner(owner string) error {
 	return metavalidation.ValidateFieldManager(owner, field.NewPath("owner")).ToAggregate()
 }
 
-// check refuses the metadata and the size that the server would. It costs more
-// than a whole comparison, so it is for bodies about to be written.
-func (b *Body) check() error {
-	if size := tree.TextBytes(b.content); size > maxBodyBytes {
-		return tooLarge(size)
-	}
-	metadata, path := tree.Map(b.content["metadata"]), field.NewPath("metadata")
-	texts := func(key string) map[string]string {
-		out := map[string]string{}
-		for name, value := range tree.Map(metadata[key]) {
-			out[name], _ = value.(string)
-		}
-		return out
-	}
-	problems := append(
-		metavalidation.ValidateLabels(texts("labels"), path.Child("labels")),
-		apivalidation.ValidateAnnotations(texts("annotations"), path.Child("annotations"))...)
-	if kinds.HasDNSName(b.GVK) {
-		for _, problem := range apivalidation.NameIsDNSSubdomain(b.Name, false) {
-			problems = append(problems, field.Invalid(path.Child("name"), b.Name, problem))
-		}
-	}
-	if b.dataBytes() > corev1.MaxSecretSize {
-		problems = append(problems, field.TooLong(field.NewPath("data"), "", corev1.MaxSecretSize))
-	}
-	if len(problems) > 0 {
-		return apierrors.NewInvalid(b.GVK.GroupKind(), b.Name, problems)
-	}
-	return nil
-}
-
-// dataBytes returns the size of a ConfigMap's or a Secret's values, which the
-// server limits alike.
-func (b *Body) dataBytes() (size int) {
-	if !b.isSecret() && b.GVK.GroupKind() != kinds.ConfigMap {
-		return 0
-	}
-	for _, name := range []string{"data", "binaryData"} {
-		inBase64 := b.isSecret() || name == "binaryData"
-		for _, value := range tree.Map(b.content[name]) {
-			if text, ok := value.(string); ok && inBase64 {
-				value, _ = base64.StdEncoding.DecodeString(text) // CheckTypes has vetted it
-			}
-			size += tree.TextBytes(value)
-		}
-	}
-	return size
-}
-
 // CheckTypes refuses a value that its field's Go type cannot hold, such as an
 // unquoted true in a label. The error never quotes the value, which may be
 // secret. Fields that client-go does not know are for the server to judge.
 func CheckTypes(gvk schema.GroupVersionKind, object map[string]any) error {
-	if shape := builtInShape(gvk); shape != nil {
+	if shape := BuiltInShape(gvk); shape != nil {
 		err := checkType(object, shape)
 		if gvk.GroupKind() == kinds.Secret && errors.Is(err, errNoValue) && !strings.HasPrefix(err.Error(), "metadata") {
 			err = fmt.Errorf("a key of its data %w", errNoValue) // it may be the rest of an unquoted value

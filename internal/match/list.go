@@ -1,4 +1,4 @@
-package apply
+package match
 
 import (
 	"maps"
@@ -11,10 +11,12 @@ import (
 	"github.com/kubekeep/kubekeep/internal/tree"
 )
 
-// ownedItem is a list item that a fieldSet names.
+// ownedItem is a list item that a FieldSet names.
 type ownedItem struct {
+	// name is its key in the FieldSet, and key the same decoded.
+	name   string
 	key    any
-	fields fieldSet
+	fields FieldSet
 	// wanted and found are its positions in the body and in live, from one.
 	wanted, found int
 }
@@ -28,42 +30,53 @@ type ownedList struct {
 
 // items compares a list whose items are owned one by one. Each wanted item
 // must be owned, and be in live once, in the same order among the others.
-func (m matcher) items(want, live []any, owned fieldSet, f tree.Field) bool {
-	list, ok := parseOwnedList(owned)
-	if !ok || len(list.byID) != len(want) {
+func (m matcher) items(want, live []any, owned FieldSet, f tree.Field) bool {
+	paired, count := pairItems(want, live, owned)
+	if paired == nil || count != len(want) {
 		return false
 	}
-	paired := list.pair(want)
-	for i, match := range paired {
-		list.byID[list.id(want[i])] = match // a fake stores a key without its default
-	}
-	for i, item := range live {
-		if match := list.byID[list.id(item)]; match != nil {
-			if match.found != 0 {
-				return false
-			}
-			match.found = i + 1
-		}
-	}
 	previous := 0
-	for i, match := range paired {
-		if match == nil || match.found <= previous || !m.owned(want[i], live[match.found-1], true, match.fields, f) {
+	for i, item := range paired {
+		if item == nil || item.found <= previous || !m.owned(want[i], live[item.found-1], true, item.fields, f) {
 			return false
 		}
-		previous = match.found
+		previous = item.found
 	}
 	return true
 }
 
-func parseOwnedList(owned fieldSet) (ownedList, bool) {
+// pairItems returns the owned item, or nil, for each wanted one, and how many are
+// owned in all. It returns nothing if owned is no keyed list or live repeats a key.
+func pairItems(want, live []any, owned FieldSet) (paired []*ownedItem, count int) {
+	list, ok := parseOwnedList(owned)
+	if !ok {
+		return nil, 0
+	}
+	count = len(list.byID)
+	paired = list.pair(want)
+	for i, item := range paired {
+		list.byID[list.id(want[i])] = item // a fake stores a key without its default
+	}
+	for i, value := range live {
+		if item := list.byID[list.id(value)]; item != nil {
+			if item.found != 0 {
+				return nil, 0
+			}
+			item.found = i + 1
+		}
+	}
+	return paired, count
+}
+
+func parseOwnedList(owned FieldSet) (ownedList, bool) {
 	list := ownedList{byID: make(map[string]*ownedItem, len(owned))}
 	for name, below := range owned {
 		if name == "." {
 			continue
 		}
-		item := &ownedItem{fields: tree.Map(below)}
+		item := &ownedItem{name: name, fields: tree.Map(below)}
 		form, key, _ := strings.Cut(name, ":")
-		if form != "k" && form != "v" || utiljson.Unmarshal([]byte(key), &item.key) != nil {
+		if (form != "k" && form != "v") || utiljson.Unmarshal([]byte(key), &item.key) != nil {
 			return list, false
 		}
 		if form == "k" && list.keyFields == nil {

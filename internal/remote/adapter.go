@@ -1,4 +1,4 @@
-package apply
+package remote
 
 import (
 	"context"
@@ -6,10 +6,12 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/watch"
+
+	"github.com/kubekeep/kubekeep/internal/object"
 )
 
 // Generated is the shape of a generated client.
-type Generated[T Object] interface {
+type Generated[T object.Object] interface {
 	Get(context.Context, string, metav1.GetOptions) (T, error)
 	Create(context.Context, T, metav1.CreateOptions) (T, error)
 	Update(context.Context, T, metav1.UpdateOptions) (T, error)
@@ -18,39 +20,39 @@ type Generated[T Object] interface {
 }
 
 // Adapt shows a generated client to the engine, which has no type parameters.
-func Adapt[T Object](c Generated[T]) Client { return adapter[T]{c} }
+func Adapt[T object.Object](c Generated[T]) Client { return adapter[T]{c} }
 
-type adapter[T Object] struct{ Generated[T] }
+type adapter[T object.Object] struct{ Generated[T] }
 
 // untyped drops the empty object that generated clients return beside an error.
-func untyped[T Object](obj T, err error) (Object, error) {
+func untyped[T object.Object](obj T, err error) (object.Object, error) {
 	if err != nil {
 		return nil, err
 	}
 	return obj, nil
 }
 
-func (a adapter[T]) Get(ctx context.Context, name string) (Object, error) {
+func (a adapter[T]) Get(ctx context.Context, name string) (object.Object, error) {
 	return untyped(a.Generated.Get(ctx, name, metav1.GetOptions{}))
 }
 
-func (a adapter[T]) Create(ctx context.Context, data []byte, opts metav1.CreateOptions) (Object, error) {
-	obj, err := Decode[T](data)
+func (a adapter[T]) Create(ctx context.Context, data []byte, opts metav1.CreateOptions) (object.Object, error) {
+	obj, err := object.Decode[T](data)
 	if err != nil {
 		return nil, err
 	}
 	return untyped(a.Generated.Create(ctx, obj, opts))
 }
 
-func (a adapter[T]) Update(ctx context.Context, _ string, data []byte, opts metav1.UpdateOptions) (Object, error) {
-	obj, err := Decode[T](data)
+func (a adapter[T]) Update(ctx context.Context, _ string, data []byte, opts metav1.UpdateOptions) (object.Object, error) {
+	obj, err := object.Decode[T](data)
 	if err != nil {
 		return nil, err
 	}
 	return untyped(a.Generated.Update(ctx, obj, opts))
 }
 
-func (a adapter[T]) Patch(ctx context.Context, name string, pt types.PatchType, data []byte, opts metav1.PatchOptions) (Object, error) {
+func (a adapter[T]) Patch(ctx context.Context, name string, pt types.PatchType, data []byte, opts metav1.PatchOptions) (object.Object, error) {
 	return untyped(a.Generated.Patch(ctx, name, pt, data, opts))
 }
 

@@ -1,21 +1,20 @@
-package apply
+package remote
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"strings"
-	"sync"
 
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
-	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/kubekeep/kubekeep/internal/await"
-	"github.com/kubekeep/kubekeep/internal/kinds"
-	"github.com/kubekeep/kubekeep/internal/tree"
+	"github.com/kubekeep/kubekeep/internal/object"
+	"github.com/kubekeep/kubekeep/internal/redact"
 )
 
 // Deletion says how to delete an object.
@@ -41,65 +40,49 @@ func Delete(ctx context.Context, c Client, name string, d Deletion) (bool, error
 	if apierrors.IsConflict(err) {
 		// Besides a failed precondition, a Namespace that is already going conflicts.
 		live, getErr := Find(ctx, c, name)
-		if getErr == nil && (live == nil || d.UID != "" && live.GetUID() != d.UID || live.GetDeletionTimestamp() != nil) {
+		replaced := live != nil && d.UID != "" && live.GetUID() != d.UID
+		if getErr == nil && (live == nil || replaced || live.GetDeletionTimestamp() != nil) {
 			return false, nil
 		}
 	}
 	if apierrors.IsNotFound(err) {
 		return false, nil
 	}
-	return err == nil, err
+	return err == nil, MaskLive(ctx, c, name, err)
 }
 
 // DeleteVersion deletes live, and gives a Conflict if it has changed since it was read.
-func DeleteVersion(ctx context.Context, c Client, live Object) error {
-	return c.Delete(ctx, live.GetName(), metav1.DeleteOptions{
+func DeleteVersion(ctx context.Context, c Client, live object.Object, propagation metav1.DeletionPropagation) error {
+	err := c.Delete(ctx, live.GetName(), metav1.DeleteOptions{
 		Preconditions:     &metav1.Preconditions{UID: new(live.GetUID()), ResourceVersion: new(live.GetResourceVersion())},
-		PropagationPolicy: new(metav1.DeletePropagationBackground),
+		PropagationPolicy: &propagation,
 	})
+	return MaskLive(ctx, c, live.GetName(), err)
 }
 
-// UntilSuccess returns a cleanup that may be called again or concurrently, and
-// that does nothing once it has succeeded.
-func UntilSuccess(cleanup func() error) func() error {
-	var mu sync.Mutex
-	done := false
-	return func() error {
-		mu.Lock()
-		defer mu.Unlock()
-		if done {
-			return nil
-		}
-		err := cleanup()
-		done = err == nil
+// MaskLive masks the named object's values in a refusal, if it is a Secret. A
+// webhook sees the stored object, also where the request did not send it.
+func MaskLive(ctx context.Context, c Client, name string, err error) error {
+	_, answered := errors.AsType[*apierrors.StatusError](err)
+	if !answered || apierrors.IsNotFound(err) || apierrors.IsConflict(err) {
 		return err
 	}
-}
-
-// NoCleanup is the cleanup of a call that created nothing.
-func NoCleanup() error { return nil }
-
-// HoldsData reports whether deleting live destroys data that no manifest can
-// bring back. Of a StatefulSet it needs more than the metadata.
-func HoldsData(gvk schema.GroupVersionKind, live Object) bool {
-	switch gk := gvk.GroupKind(); gk {
-	case kinds.Namespace, kinds.CRD, kinds.Volume, kinds.VolumeClaim:
-		return true
-	case kinds.StatefulSet:
-		content, err := tree.Observed(live)
-		return err != nil || tree.Map(tree.Map(content["spec"])["persistentVolumeClaimRetentionPolicy"])["whenDeleted"] == "Delete"
-	}
-	return false
+	live, _ := Find(ctx, c, name) // without it there is nothing to look for
+	return redact.Error(err, live)
 }
 
 // Gone is the check that the object with this UID no longer exists. With no
 // UID, it is the one that is terminating.
 func Gone(uid types.UID) await.Check {
-	return func(live Object) (string, error) {
-		if live == nil || live.GetUID() != uid && (uid != "" || live.GetDeletionTimestamp() == nil) {
+	return func(live object.Object) (string, error) {
+		if live == nil {
 			return "", nil
 		}
-		return "still exists, " + heldBy(live), nil
+		terminating := uid == "" && live.GetDeletionTimestamp() != nil
+		if live.GetUID() != uid && !terminating {
+			return "", nil
+		}
+		return "still exists, " + HeldBy(live), nil
 	}
 }
 
@@ -111,10 +94,11 @@ func WaitGone(ctx context.Context, c Client, name string, uid types.UID) error {
 	if state == "" && err == nil {
 		return nil
 	}
-	return await.All(ctx, one(c, name), map[string]await.Pending{name: {State: state, Check: Gone(uid)}})[name]
+	return await.All(ctx, One(c, name), map[string]await.Pending{name: {State: state, Check: Gone(uid)}})[name]
 }
 
-func heldBy(live Object) string {
+// HeldBy names the finalizers of a terminating object.
+func HeldBy(live object.Object) string {
 	finalizers := append([]string(nil), live.GetFinalizers()...)
 	switch obj := live.(type) {
 	case *corev1.Namespace:

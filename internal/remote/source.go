@@ -1,11 +1,9 @@
-package apply
+package remote
 
 import (
 	"context"
-	"fmt"
 	"slices"
 
-	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/fields"
 	"k8s.io/apimachinery/pkg/runtime"
@@ -13,10 +11,11 @@ import (
 
 	"github.com/kubekeep/kubekeep/internal/await"
 	"github.com/kubekeep/kubekeep/internal/batch"
+	"github.com/kubekeep/kubekeep/internal/object"
 )
 
-// one is the source that shows the one named object.
-func one(c Client, name string) await.Source {
+// One is the source that shows the one named object.
+func One(c Client, name string) await.Source {
 	return Listed(c, metav1.ListOptions{FieldSelector: fields.OneTermEqualSelector("metadata.name", name).String()}, 1, nil)
 }
 
@@ -25,18 +24,18 @@ func one(c Client, name string) await.Source {
 func Listed(c Client, selection metav1.ListOptions, width int, list func(context.Context) (runtime.Object, error)) await.Source {
 	return await.Source{
 		Watch: func(ctx context.Context) (watch.Interface, error) { return c.Watch(ctx, selection) },
-		Read: func(ctx context.Context, names []string) (map[string]Object, error) {
-			found := make(map[string]Object, len(names))
+		Read: func(ctx context.Context, names []string) (map[string]object.Object, error) {
+			found := make(map[string]object.Object, len(names))
 			if len(names) > 1 {
 				if page, err := list(ctx); err == nil {
-					items, _ := Items(page)
+					items, _ := object.Items(page)
 					for _, obj := range items {
 						found[obj.GetName()] = obj
 					}
 				}
 			}
 			missing := slices.DeleteFunc(slices.Clone(names), func(name string) bool { return found[name] != nil })
-			objects, errs := make([]Object, len(missing)), make([]error, len(missing))
+			objects, errs := make([]object.Object, len(missing)), make([]error, len(missing))
 			batch.Each(len(missing), width, func(i int) { objects[i], errs[i] = Find(ctx, c, missing[i]) })
 			for i, name := range missing {
 				if found[name] = objects[i]; errs[i] != nil {
@@ -46,17 +45,4 @@ func Listed(c Client, selection metav1.ListOptions, width int, list func(context
 			return found, nil
 		},
 	}
-}
-
-// Items returns the objects in a list, without copying them.
-func Items(list runtime.Object) (items []Object, err error) {
-	err = meta.EachListItem(list, func(item runtime.Object) error {
-		obj, ok := item.(Object)
-		if !ok {
-			return fmt.Errorf("%T has no object metadata", item)
-		}
-		items = append(items, obj)
-		return nil
-	})
-	return items, err
 }

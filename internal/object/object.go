@@ -1,50 +1,40 @@
-// Package apply is the engine behind ensure and bundle: it turns a desired
-// object into a body, decides from one read whether the live object needs a
-// write, and makes that write.
-package apply
+// Package object converts Kubernetes objects, typed or unstructured, finds their
+// kinds, and checks their names and values. It makes no request.
+package object
 
 import (
-	"context"
-	"errors"
+	"fmt"
 	"reflect"
 
+	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/runtime/schema"
-	"k8s.io/apimachinery/pkg/types"
 	utiljson "k8s.io/apimachinery/pkg/util/json"
-	"k8s.io/apimachinery/pkg/watch"
 
-	"github.com/kubekeep/kubekeep/internal/await"
+	"github.com/kubekeep/kubekeep/internal/kinds"
 	"github.com/kubekeep/kubekeep/internal/tree"
 )
 
 // Object is a Kubernetes object, typed or unstructured.
-type Object = await.Object
-
-// Client reaches one kind in one namespace. An object is nil beside an error.
-type Client interface {
-	Get(ctx context.Context, name string) (Object, error)
-	Create(ctx context.Context, data []byte, opts metav1.CreateOptions) (Object, error)
-	Update(ctx context.Context, name string, data []byte, opts metav1.UpdateOptions) (Object, error)
-	Patch(ctx context.Context, name string, pt types.PatchType, data []byte, opts metav1.PatchOptions) (Object, error)
-	Delete(ctx context.Context, name string, opts metav1.DeleteOptions) error
-	watcher
+type Object interface {
+	metav1.Object
+	runtime.Object
 }
 
-// watcher is a client that can watch.
-type watcher interface {
-	Watch(ctx context.Context, opts metav1.ListOptions) (watch.Interface, error)
+// Ref identifies an object. Namespace is empty if it has none, or if only the
+// client knows it.
+type Ref struct {
+	GVK       schema.GroupVersionKind
+	Namespace string
+	Name      string
 }
 
-// Watch watches through c, if c can.
-func Watch(ctx context.Context, c any, opts metav1.ListOptions) (watch.Interface, error) {
-	if w, ok := c.(watcher); ok {
-		return w.Watch(ctx, opts)
-	}
-	return nil, errors.ErrUnsupported
-}
+func (r Ref) String() string { return kinds.Describe(r.GVK.Kind, r.Namespace, r.Name) }
+
+// IsSecret reports whether the object is a Secret.
+func (r Ref) IsSecret() bool { return r.GVK.GroupKind() == kinds.Secret }
 
 // New returns an empty object of the pointer type T.
 func New[T Object]() T {
@@ -97,7 +87,7 @@ func Unstructured(obj Object, gvk schema.GroupVersionKind) (*unstructured.Unstru
 // IsNil reports whether obj is nil or a nil pointer.
 func IsNil(obj runtime.Object) bool {
 	v := reflect.ValueOf(obj)
-	return !v.IsValid() || v.Kind() == reflect.Pointer && v.IsNil()
+	return !v.IsValid() || (v.Kind() == reflect.Pointer && v.IsNil())
 }
 
 // Snapshot copies a desired object. Unstructured's own DeepCopy panics on
@@ -106,6 +96,19 @@ func Snapshot(obj Object) (Object, error) {
 	if _, ok := obj.(*unstructured.Unstructured); !ok {
 		return obj.DeepCopyObject().(Object), nil
 	}
-	content, err := tree.Desired(obj, false)
+	content, err := tree.Copy(obj)
 	return &unstructured.Unstructured{Object: content}, err
+}
+
+// Items returns the objects in a list, without copying them.
+func Items(list runtime.Object) (items []Object, err error) {
+	err = meta.EachListItem(list, func(item runtime.Object) error {
+		obj, ok := item.(Object)
+		if !ok {
+			return fmt.Errorf("%T has no object metadata", item)
+		}
+		items = append(items, obj)
+		return nil
+	})
+	return items, err
 }

@@ -1,0 +1,184 @@
+package apply
+
+import (
+	"context"
+	"maps"
+	"slices"
+	"strings"
+
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/util/validation/field"
+	"sigs.k8s.io/structured-merge-diff/v6/fieldpath"
+
+	"github.com/kubekeep/kubekeep/internal/object"
+	"github.com/kubekeep/kubekeep/internal/quirks"
+	"github.com/kubekeep/kubekeep/internal/remote"
+	"github.com/kubekeep/kubekeep/internal/simulate"
+)
+
+// A leftover is a field or a list item that the body does not set, and beside which
+// the server refuses it: a union's other member, a default that no longer fits, an
+// item that has the name of one of the body's.
+
+// leftoverSearch finds the fewest of them to remove, by dry runs.
+type leftoverSearch struct {
+	write *write
+	// inLive holds every field of the live object.
+	inLive *fieldpath.Set
+}
+
+// removeLeftovers has the apply remove leftovers, if a dry run shows that the server
+// then accepts the result. So a body that is wrong in itself removes nothing.
+func (w *write) removeLeftovers(ctx context.Context, refusal error) bool {
+	blamed := blamedFields(refusal)
+	if w.current == nil || len(blamed) == 0 {
+		return false
+	}
+	live, errLive := object.Unstructured(w.current, w.body.Ref.GVK)
+	patch, errPatch := w.body.asObject(w.draft.content)
+	if errLive != nil || errPatch != nil {
+		return false
+	}
+	inLive, inBody, err := simulate.FieldSets(live, patch)
+	if err != nil {
+		return false
+	}
+	search := leftoverSearch{w, inLive}
+	// Widen the circle only as far as needed: the farther fields may be immutable.
+	var suspects []fieldpath.Path
+	for _, ring := range byDistance(notIn(inLive, inBody, nil), blamed) {
+		suspects = append(suspects, ring...)
+		if search.accepted(ctx, suspects) {
+			leftovers := search.narrow(ctx, nil, suspects)
+			return search.accepted(ctx, leftovers) && w.claim(search.withContent(leftovers)) == nil
+		}
+	}
+	return false
+}
+
+// blamedFields returns the names on the way to each field that the refusal blames, or
+// nothing if it has a cause that no leftover explains.
+func blamedFields(refusal error) (blamed [][]string) {
+	for _, cause := range remote.Causes(refusal) {
+		tooBig := cause.Type == metav1.CauseType(field.ErrorTypeTooLong) || cause.Type == metav1.CauseType(field.ErrorTypeTooMany)
+		if cause.Field == "" || strings.HasPrefix(cause.Field, "metadata") || tooBig || quirks.IsImmutable(cause) {
+			return nil
+		}
+		if cause.Field == "<nil>" { // a rule on the whole object
+			blamed = append(blamed, nil)
+			continue
+		}
+		names := strings.FieldsFunc(listIndex.ReplaceAllString(cause.Field, ""), func(r rune) bool { return strings.ContainsRune(".[]", r) })
+		blamed = append(blamed, names)
+	}
+	return blamed
+}
+
+func steps(set *fieldpath.Set) *fieldpath.PathElementSet {
+	all := &fieldpath.PathElementSet{}
+	set.Members.Iterate(all.Insert)
+	set.Children.Iterate(all.Insert)
+	return all
+}
+
+// notIn returns the outermost paths of live that body has nothing of.
+func notIn(live, body *fieldpath.Set, prefix fieldpath.Path) (paths []fieldpath.Path) {
+	inBody := steps(body)
+	steps(live).Iterate(func(step fieldpath.PathElement) {
+		path := append(slices.Clip(prefix), step)
+		switch {
+		case len(path) == 1 && (*step.FieldName == "metadata" || *step.FieldName == "status"):
+		case inBody.Has(step):
+			paths = append(paths, notIn(live.WithPrefix(step), body.WithPrefix(step), path)...)
+		default:
+			paths = append(paths, path)
+		}
+	})
+	return paths
+}
+
+// byDistance groups paths by how many names they share with a blamed field, the
+// nearest first. It leaves out those in another top-level field.
+func byDistance(paths []fieldpath.Path, blamed [][]string) (rings [][]fieldpath.Path) {
+	byShared := map[int][]fieldpath.Path{}
+	for _, path := range paths {
+		var names []string
+		for _, step := range path {
+			if step.FieldName != nil {
+				names = append(names, *step.FieldName)
+			}
+		}
+		nearest := -1
+		for _, field := range blamed {
+			shared := 0
+			for shared < min(len(field), len(names)) && field[shared] == names[shared] {
+				shared++
+			}
+			if shared > 0 || len(field) == 0 {
+				nearest = max(nearest, shared)
+			}
+		}
+		if nearest >= 0 {
+			byShared[nearest] = append(byShared[nearest], path)
+		}
+	}
+	for _, shared := range slices.Backward(slices.Sorted(maps.Keys(byShared))) {
+		rings = append(rings, byShared[shared])
+	}
+	return rings
+}
+
+func (s leftoverSearch) below(path fieldpath.Path) *fieldpath.Set {
+	set := s.inLive
+	for _, step := range path {
+		set = set.WithPrefix(step)
+	}
+	return set
+}
+
+// withContent returns the paths and all that the live object has below them.
+func (s leftoverSearch) withContent(paths []fieldpath.Path) *fieldpath.Set {
+	all := fieldpath.NewSet(paths...)
+	for _, path := range paths {
+		s.below(path).Iterate(func(rest fieldpath.Path) { all.Insert(slices.Concat(path, rest)) })
+	}
+	return all
+}
+
+func (s leftoverSearch) accepted(ctx context.Context, removed []fieldpath.Path) bool {
+	trial := s.write.trial()
+	if trial.claim(s.withContent(removed)) != nil {
+		return false
+	}
+	_, err := trial.send(ctx)
+	return err == nil
+}
+
+// narrow returns the part of suspects that must go besides fixed. The server must
+// accept the removal of both, and refuse that of fixed alone.
+func (s leftoverSearch) narrow(ctx context.Context, fixed, suspects []fieldpath.Path) []fieldpath.Path {
+	if len(suspects) == 1 {
+		return s.narrowWithin(ctx, fixed, suspects[0])
+	}
+	first := suspects[:len(suspects)/2]
+	second := suspects[len(suspects)/2:]
+	for _, half := range [][]fieldpath.Path{first, second} {
+		if s.accepted(ctx, slices.Concat(fixed, half)) {
+			return s.narrow(ctx, fixed, half)
+		}
+	}
+	ofFirst := s.narrow(ctx, slices.Concat(fixed, second), first)
+	return slices.Concat(ofFirst, s.narrow(ctx, slices.Concat(fixed, ofFirst), second))
+}
+
+// narrowWithin looks for a part of one field that is enough. A list item goes whole.
+func (s leftoverSearch) narrowWithin(ctx context.Context, fixed []fieldpath.Path, suspect fieldpath.Path) []fieldpath.Path {
+	parts := notIn(s.below(suspect), fieldpath.NewSet(), suspect)
+	isItem := suspect[len(suspect)-1].FieldName == nil
+	if !isItem && len(parts) > 0 && s.accepted(ctx, slices.Concat(fixed, parts)) {
+		if some := s.narrow(ctx, fixed, parts); !s.withContent(some).Equals(s.withContent(parts)) {
+			return some
+		}
+	}
+	return []fieldpath.Path{suspect}
+}

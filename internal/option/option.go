@@ -1,0 +1,66 @@
+// Package option holds what a user's options ask for, for the packages that act on them.
+package option
+
+import (
+	"time"
+
+	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/apimachinery/pkg/util/wait"
+
+	"github.com/kubekeep/kubekeep/internal/object"
+)
+
+// Settings are what package ensure's options set. It documents them.
+type Settings struct {
+	CreateOnly     bool
+	Recreate       bool
+	AllowDataLoss  bool
+	DryRun         bool
+	Initial        []string
+	TakeOver       []string
+	RequiredLabels map[string]string
+	// Parent is meaningful when Controlled is set, so that nil is an error.
+	Controlled bool
+	Parent     object.Object
+	Scheme     *runtime.Scheme
+
+	Backoff   wait.Backoff
+	Retriable func(error) bool
+
+	Recorder  Recorder
+	Regarding runtime.Object
+
+	// Ready, if set, is awaited after the write. ReadyType is an object of the
+	// Go type that the caller's own check takes.
+	Ready     func(object.Object, schema.GroupVersionKind) (pending string, err error)
+	ReadyType object.Object
+
+	CleanupTimeout time.Duration
+}
+
+// Recorder records Kubernetes Events.
+type Recorder interface {
+	Event(object runtime.Object, eventType, reason, message string)
+}
+
+// Option is one change to the settings. The zero value changes nothing.
+type Option struct{ set func(*Settings) }
+
+// New returns the option that set is.
+func New(set func(*Settings)) Option { return Option{set} }
+
+// Apply makes the option's change.
+func (s *Settings) Apply(o Option) {
+	if o.set != nil {
+		o.set(s)
+	}
+}
+
+// Deadline returns how long work that outlives the caller's context may take.
+func (s *Settings) Deadline() time.Duration {
+	if s.CleanupTimeout > 0 {
+		return s.CleanupTimeout
+	}
+	return 30 * time.Second
+}
