@@ -62,7 +62,7 @@ func (op *operation) tryToBegin(ctx context.Context, t task) error {
 	if err != nil {
 		return err
 	}
-	if work {
+	if work || op.claim.fence.wrote.Load() { // what was written with no claim must supersede too
 		return t.start(ctx)
 	}
 	if op.options.dryRun {
@@ -98,7 +98,7 @@ func (op *operation) readRecord(ctx context.Context) (err error) {
 // noteRecord takes r as the parent's latest state, also for the next call.
 func (op *operation) noteRecord(r record) {
 	op.record = r
-	if r.exists() && r.claim == "" {
+	if r.exists() && r.claim == "" && r.stored.ResourceVersion != "" { // a stock fake would not notice a stale one
 		op.cluster.parents.Add(op.id, r)
 	}
 }

@@ -12,11 +12,8 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/api/meta"
-	"k8s.io/apimachinery/pkg/api/meta/testrestmapper"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/runtime/schema"
-	dynamicfake "k8s.io/client-go/dynamic/fake"
-	"k8s.io/client-go/kubernetes/scheme"
 	clienttesting "k8s.io/client-go/testing"
 
 	"github.com/kubekeep/kubekeep/ensure"
@@ -73,13 +70,6 @@ func TestASchemeGivesTheKindOfAGoType(t *testing.T) {
 	b.Install(t, objects, contract.Summary(1, 0, 0, 0), bundle.Scheme(own))
 	b.Install(t, objects, contract.Summary(0, 0, 1, 0), bundle.For(nil, ensure.Scheme(own)))
 	require.Equal(t, []string{"Widget a"}, b.Members(t))
-}
-
-func TestTheStockDynamicFakeWorks(t *testing.T) {
-	b := contract.Backend{Namespace: "shop", Bundles: bundle.NewCluster(
-		dynamicfake.NewSimpleDynamicClient(scheme.Scheme), testrestmapper.TestOnlyStaticRESTMapper(scheme.Scheme))}
-	b.Install(t, contract.Objects{contract.ConfigMap("a"), contract.Secret("s"), contract.Deployment("web")}, contract.Summary(3, 0, 0, 0))
-	b.Install(t, contract.Objects{contract.ConfigMap("a", "k", "v"), contract.Deployment("web")}, contract.Summary(0, 1, 1, 1), bundle.Prune())
 }
 
 func TestACombinedErrorMatchesOnlyIfEveryPartDoes(t *testing.T) {

@@ -119,7 +119,6 @@ func (op *operation) takeClaim(ctx context.Context, next record) error {
 	op.record = stored
 	op.claim.token = token
 	op.claim.earlier = earlier
-	op.claim.fence.wrote.Store(false)
 	op.claim.fence.openUntil(sent.Add(claimTerm))
 
 	renewing, stop := context.WithCancel(context.WithoutCancel(ctx))
@@ -209,13 +208,16 @@ func (op *operation) release(ctx context.Context, change func(*record)) error {
 
 	ctx, cancel := closing(ctx)
 	defer cancel()
+	wrote := c.fence.wrote.Swap(false)
 	var intended record
 	released, err := op.amend(ctx, latest, c.token, func(r *record) {
+		if wrote {
+			r.waiter = ""
+		} else {
+			r.revision = c.earlier
+		}
 		if change != nil {
 			change(r)
-		}
-		if !c.fence.wrote.Load() {
-			r.revision = c.earlier
 		}
 		r.claim = ""
 		intended = *r
@@ -238,6 +240,16 @@ func (op *operation) release(ctx context.Context, change func(*record)) error {
 	// of the bundle's may refuse this write until its Pods are up.
 	logr.FromContextOrDiscard(ctx).Error(err, "cannot release the claim", "bundle", op.id.String())
 	return nil
+}
+
+// yield releases the claim for a wait. It leaves word if the call will then prune or
+// may roll back, so that a call with other objects knows to supersede it.
+func (op *operation) yield(ctx context.Context) error {
+	return op.release(ctx, func(r *record) {
+		if op.intent != nil {
+			r.waiter = op.intent()
+		}
+	})
 }
 
 func closing(ctx context.Context) (context.Context, context.CancelFunc) {

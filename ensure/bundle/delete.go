@@ -54,7 +54,7 @@ func (un *uninstall) run(ctx context.Context) error {
 	if err := un.release(ctx, un.markDeleted); err != nil {
 		return err
 	}
-	if !un.record.exists() && !un.options.dryRun {
+	if !un.record.exists() && !un.options.dryRun && !un.searchFailed {
 		un.cluster.remains.Add(un.id, un.gate.remaining())
 	}
 	return nil

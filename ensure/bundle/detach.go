@@ -40,7 +40,7 @@ func (g *gate) detachDependents(ctx context.Context, going []*member) {
 	g.op.each(dependents, func(m *member) {
 		owners, err := g.detach(ctx, m, uids)
 		// One that is to be deleted anyway needs no right to patch.
-		if err == nil || (m.uid != "" && m.undecided() && apierrors.IsForbidden(err)) {
+		if err == nil || (m.isDoomed() && apierrors.IsForbidden(err)) {
 			return
 		}
 		mu.Lock()
@@ -85,13 +85,13 @@ func (g *gate) detach(ctx context.Context, m *member, going sets.Set[types.UID])
 	return owners, err
 }
 
-// reaches returns those of going that m's reference leads to. For a member that was
-// kept it also goes through owners that are no members, as far as it may read them.
+// reaches returns those of going that m's reference leads to. For a member that
+// stays it also goes through owners that are no members, as far as it may read them.
 func (g *gate) reaches(ctx context.Context, m *member, ref metav1.OwnerReference, going sets.Set[types.UID]) (sets.Set[types.UID], error) {
 	if going.Has(ref.UID) {
 		return sets.New(ref.UID), nil
 	}
-	if m.change.Action != Kept {
+	if m.isDoomed() {
 		return nil, nil
 	}
 	ancestors, err := g.owners.ancestors(ctx, m.place.Namespace, ref)

@@ -2,6 +2,7 @@ package bundle
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"maps"
 	"slices"
@@ -33,6 +34,9 @@ func (d dynamicAPI) Resolve(_ context.Context, gvk schema.GroupVersionKind, fres
 		meta.MaybeResetRESTMapper(d.mapper)
 	}
 	mapping, err := d.mapper.RESTMapping(gvk.GroupKind(), gvk.Version)
+	if ambiguous, ok := errors.AsType[*meta.AmbiguousKindError](err); ok && gvk.Version == "" { // any version will do
+		mapping, err = d.mapper.RESTMapping(gvk.GroupKind(), ambiguous.MatchingKinds[0].Version)
+	}
 	if err != nil {
 		return meta.RESTMapping{}, err
 	}
@@ -56,14 +60,12 @@ func (d dynamicAPI) Listable(ctx context.Context) ([]meta.RESTMapping, error) {
 		}
 	}
 	if mapping, served := listable[kinds.CRD]; served {
-		crds, err := d.client.Resource(mapping.Resource).List(ctx, metav1.ListOptions{})
-		if apierrors.IsForbidden(err) {
-			crds = &unstructured.UnstructuredList{}
-		} else if err != nil {
+		crds, err := listItems(ctx, d.Client(resource.PlaceOf(mapping, ""), resource.Unstructured), "")
+		if err != nil && !apierrors.IsForbidden(err) && !apierrors.IsNotFound(err) {
 			return nil, fmt.Errorf("list CustomResourceDefinitions: %w", err)
 		}
-		for _, crd := range crds.Items {
-			for _, mapping := range kinds.Defined(crd.Object) {
+		for _, crd := range crds {
+			for _, mapping := range kinds.Defined(crd.(*unstructured.Unstructured).Object) {
 				add(mapping)
 			}
 		}
@@ -83,6 +85,16 @@ type dynamicClient struct {
 	resource dynamic.ResourceInterface
 }
 
-func (c dynamicClient) List(ctx context.Context, selector string) (runtime.Object, error) {
+// List takes a kind that client-go's dynamic fake was not told of, for which it
+// panics, to be not served. A call lists kinds that its caller never named.
+func (c dynamicClient) List(ctx context.Context, selector string) (list runtime.Object, err error) {
+	defer func() {
+		switch cause := recover(); {
+		case strings.Contains(fmt.Sprint(cause), "you must register resource to list kind"):
+			err = apierrors.NewNotFound(schema.GroupResource{}, "")
+		case cause != nil:
+			panic(cause)
+		}
+	}()
 	return c.resource.List(ctx, metav1.ListOptions{LabelSelector: selector})
 }

@@ -71,6 +71,9 @@ func (in *install) run(ctx context.Context, objects []ensure.Object) error {
 		in.recordEvents()
 		return err
 	}
+	if in.options.prune || in.options.rollback {
+		in.intent = in.namesDigest
+	}
 	// This covers a panic in one of the caller's functions; the claim must not be
 	// renewed for ever.
 	defer func() { _ = in.release(ctx, nil) }()

@@ -54,6 +54,9 @@ func (g *gate) doom(members []*member) {
 	}
 }
 
+// isDoomed reports whether a gate has yet to delete the member.
+func (m *member) isDoomed() bool { return m.uid != "" && m.undecided() }
+
 func (m *member) deleted() bool { return m.change.Action == Deleted }
 
 func (g *gate) uids() sets.Set[types.UID] {
@@ -92,7 +95,7 @@ func (g *gate) sift(ctx context.Context) {
 func (g *gate) refresh(ctx context.Context) {
 	members := slices.Concat(g.staying, filter(g.doomed, func(m *member) bool { return !m.deleted() }))
 	unread := g.found.unreadable()
-	g.found = g.op.read(ctx, g.op.record.places.with(placesOf(members)).listings(resource.Metadata), members)
+	g.found = g.op.read(ctx, g.op.record.places.with(placesOf(members)).impatientListings(ctx), members)
 	g.waits = g.op.waits
 	g.owners = newOwners(g.op)
 	known := g.uids()

@@ -37,14 +37,19 @@ type hook func(ctx context.Context, r *request, send func() error) error
 // intercepted returns a new Cluster, as a new process has, whose every request goes
 // through around. It cannot watch, so its waits are made of requests too.
 func intercepted(c *ensuretest.Cluster, around hook) *bundle.Cluster {
+	return bundle.NewCluster(interceptedClient{c.Dynamic, around}, c.Mapper)
+}
+
+// fewKindsMapper keeps a search short.
+func fewKindsMapper() meta.RESTMapper {
 	mapper := meta.NewDefaultRESTMapper(nil)
 	for _, gvk := range fewKinds() {
 		mapper.Add(gvk, kinds.Scope(!kinds.ClusterScoped(gvk.GroupKind())))
 	}
-	return bundle.NewCluster(interceptedClient{c.Dynamic, around}, mapper)
+	return mapper
 }
 
-// fewKinds are all that such a Cluster knows, which keeps a search short.
+// fewKinds are those of the simulation.
 func fewKinds() (gvks []schema.GroupVersionKind) {
 	for _, kind := range []schema.GroupKind{kinds.ConfigMap, kinds.Secret, {Kind: "ServiceAccount"}, kinds.VolumeClaim, kinds.ClusterRole} {
 		gvks = append(gvks, kind.WithVersion("v1"))

@@ -144,7 +144,7 @@ func (g *gate) needed() neededSet {
 	stay := slices.Concat(g.staying, filter(g.doomed, func(m *member) bool { return !m.undecided() && !m.deleted() }))
 	for _, at := range placesOf(stay).with(g.found.unreadable()) {
 		needed.containers.Insert(identity{kind: kinds.Namespace, name: at.Namespace})
-		needed.containers.Insert(identity{kind: kinds.CRD, name: at.Plural + "." + at.Group})
+		needed.containers.Insert(crdOf(at))
 	}
 	if !g.pruning {
 		return needed
@@ -192,6 +192,10 @@ func (g *gate) inherits(m *member, labelled sets.Set[types.UID]) bool {
 	if m.place.GroupKind() == (schema.GroupKind{Kind: "Endpoints"}) { // they have no reference to their Service
 		return true
 	}
+	stamped := apply.NewOwner(g.op.manager, nil).Stamped(m.live)
+	if keepMark(m.live) != "" || hasInitialValue(m.live) || (stamped && quirks.HoldsData(m.place.GroupVersionKind, m.live)) {
+		return false // too much would be lost by a wrong guess
+	}
 	owners := m.live.GetOwnerReferences()
 	for _, owner := range owners {
 		if labelled.Has(owner.UID) {
@@ -201,5 +205,5 @@ func (g *gate) inherits(m *member, labelled sets.Set[types.UID]) bool {
 			return false
 		}
 	}
-	return len(owners) > 0 && !apply.NewOwner(g.op.manager, nil).Stamped(m.live)
+	return len(owners) > 0 && !stamped
 }

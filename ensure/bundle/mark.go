@@ -8,7 +8,6 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 
-	"github.com/kubekeep/kubekeep/internal/kinds"
 	"github.com/kubekeep/kubekeep/internal/object"
 	"github.com/kubekeep/kubekeep/internal/remote"
 	"github.com/kubekeep/kubekeep/internal/resource"
@@ -26,13 +25,11 @@ func hasInitialValue(live object.Object) bool {
 	return live.GetAnnotations()[initialAnnotation] == "true"
 }
 
-// needsMark reports whether the member's annotation must be added or removed. An
-// object that CreateOnly found is left as it is, unless this bundle made it.
+// needsMark reports whether the member lacks the annotation. It is never removed, as
+// a rollback or an older replica may bring the value back. An object that CreateOnly
+// found is left as it is, unless this bundle made it.
 func (in *install) needsMark(m *member) bool {
-	if m.place.GroupKind() != kinds.Secret || m.job.Settings.DryRun {
-		return false
-	}
-	return hasInitialValue(m.live) != m.job.KeepsSecretValue() && object.WrittenBy(m.live, in.manager)
+	return m.job.KeepsSecretValue() && !m.job.Settings.DryRun && !hasInitialValue(m.live) && object.WrittenBy(m.live, in.manager)
 }
 
 // mark runs in the Secret's stage, so before any workload of the call can use it.
@@ -40,11 +37,7 @@ func (in *install) mark(ctx context.Context, m *member) error {
 	if !in.needsMark(m) {
 		return nil
 	}
-	var value *string
-	if m.job.KeepsSecretValue() {
-		value = new("true")
-	}
-	err := in.patchMetadata(ctx, m, map[string]any{"uid": m.live.GetUID(), "annotations": map[string]*string{initialAnnotation: value}})
+	err := in.patchMetadata(ctx, m, map[string]any{"uid": m.live.GetUID(), "annotations": map[string]string{initialAnnotation: "true"}})
 	if err != nil {
 		return fmt.Errorf("annotate with %s: %w", initialAnnotation, err)
 	}

@@ -29,7 +29,7 @@ type member struct {
 	uid types.UID
 	// announced is set once Progress has been told.
 	announced bool
-	// allowDataLoss is the call's option, or the one that For gave this object.
+	// allowDataLoss is the call's option, or one that For gave and that is not for a recreate.
 	allowDataLoss bool
 
 	// The rest is for a given object only.

@@ -27,6 +27,10 @@ type operation struct {
 	// waits counts the times that the call has waited for objects. What it read
 	// before a wait may be minutes old.
 	waits int
+	// intent, if set, returns a digest of the names of the objects that the call gives.
+	intent func() string
+	// searchFailed is set if a search for members has passed over a kind that was down.
+	searchFailed bool
 	// controllers holds the UIDs of the controllers that the call names.
 	controllers sets.Set[types.UID]
 	admission   ownAdmission

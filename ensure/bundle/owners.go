@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"sync"
 
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime/schema"
@@ -103,12 +104,12 @@ func (o *owners) claimOf(ctx context.Context, owner object.Object) (string, erro
 
 func (o *owners) readClaims(ctx context.Context, namespace string) claimOwners {
 	mapping, err := o.op.cluster.resolve(ctx, kinds.VolumeClaim.WithVersion("v1"))
-	if meta.IsNoMatchError(err) { // a fake's mapper
-		return claimOwners{}
-	}
 	var claims []object.Object
 	if err == nil {
 		claims, err = listItems(ctx, o.op.cluster.api.Client(resource.PlaceOf(mapping, namespace), resource.Metadata), "")
+	}
+	if meta.IsNoMatchError(err) || apierrors.IsNotFound(err) { // a fake that has no such kind
+		return claimOwners{}
 	}
 	if err != nil {
 		return claimOwners{err: fmt.Errorf("list persistentvolumeclaims: %w", err)}

@@ -31,6 +31,7 @@ const (
 
 	revisionAnnotation = "kubekeep/revision"
 	claimAnnotation    = "kubekeep/claim"
+	waiterAnnotation   = "kubekeep/waiter"
 	deletedAnnotation  = "kubekeep/deleted"
 )
 
@@ -44,6 +45,8 @@ type record struct {
 	revision string
 	// claim is "<token> <renewals>" while a call holds it.
 	claim string
+	// waiter is a digest of the member names of a call that may yet delete or undo.
+	waiter string
 	// deleted means that the bundle is gone, but for the members that were kept.
 	deleted bool
 }
@@ -58,7 +61,7 @@ func (r record) holder() string {
 // says reports whether both records say the same.
 func (r record) says(other record) bool {
 	return r.exists() == other.exists() && r.revision == other.revision && r.claim == other.claim &&
-		r.deleted == other.deleted && maps.Equal(r.places, other.places)
+		r.waiter == other.waiter && r.deleted == other.deleted && maps.Equal(r.places, other.places)
 }
 
 // parent is the ConfigMap that holds a bundle's record.
@@ -103,6 +106,7 @@ func (p parent) decode(live object.Object) (record, error) {
 		places:   recorded,
 		revision: annotations[revisionAnnotation],
 		claim:    annotations[claimAnnotation],
+		waiter:   annotations[waiterAnnotation],
 		deleted:  annotations[deletedAnnotation] == "true",
 	}, err
 }
@@ -135,6 +139,7 @@ func (p parent) encode(r record) ([]byte, error) {
 	}
 	annotateIf(r.revision != "", revisionAnnotation, r.revision)
 	annotateIf(r.claim != "", claimAnnotation, r.claim)
+	annotateIf(r.waiter != "", waiterAnnotation, r.waiter)
 	annotateIf(r.deleted, deletedAnnotation, "true")
 	return json.Marshal(cm)
 }

@@ -86,6 +86,11 @@ func parsePlaces(text string) (places, error) {
 	return p, nil
 }
 
+// crdOf returns the CRD that would define a place's kind.
+func crdOf(at resource.Place) identity {
+	return identity{kind: kinds.CRD, name: at.Plural + "." + at.Group}
+}
+
 // builtInPlace returns the place of a built-in kind that is served as v1.
 func builtInPlace(kind schema.GroupKind, namespace string) resource.Place {
 	mapping := kinds.Guess(kind.WithVersion("v1"), kinds.Scope(!kinds.ClusterScoped(kind)))

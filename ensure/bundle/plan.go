@@ -4,7 +4,9 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"fmt"
 	"slices"
+	"sync"
 
 	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -15,6 +17,7 @@ import (
 	"github.com/kubekeep/kubekeep/ensure"
 	"github.com/kubekeep/kubekeep/internal/await"
 	"github.com/kubekeep/kubekeep/internal/object"
+	"github.com/kubekeep/kubekeep/internal/tree"
 )
 
 // plan reads the members and finds what each needs. It fails, before any write, on
@@ -43,7 +46,21 @@ func (in *install) plan(ctx context.Context) (work bool, err error) {
 		in.stale.sift(ctx)
 		work = work || in.stale.hasWork() || len(in.emptyPlaces()) > 0
 	}
-	return work || !in.record.exists(), nil
+	return work || !in.record.exists() || in.mustSupersede(), nil
+}
+
+// mustSupersede reports whether a call with other objects is waiting, and would go
+// on to delete some of these although they need no write now.
+func (in *install) mustSupersede() bool {
+	return in.record.waiter != "" && in.record.waiter != in.namesDigest()
+}
+
+func (in *install) namesDigest() string {
+	names := make(map[string]any, len(in.located))
+	for _, m := range in.located {
+		names[fmt.Sprint(m.identity())] = nil
+	}
+	return tree.Hash(names)
 }
 
 // readAll also finds the members that a lost parent no longer records.
@@ -52,9 +69,20 @@ func (in *install) readAll(ctx context.Context) error {
 	if in.readsAllPlaces {
 		where = in.record.places.with(in.wanted)
 	}
+	var probing sync.WaitGroup
+	var remnants places
+	if !in.record.exists() {
+		probe := func() { remnants, _ = in.probe(ctx) } // a first install must not depend on it
+		if in.options.concurrency > 1 {
+			probing.Go(probe)
+		} else {
+			probe()
+		}
+	}
 	in.found = in.readGiven(ctx, where)
+	probing.Wait()
 	in.lost = nil
-	if !in.record.exists() && in.hasMembers() {
+	if !in.record.exists() && (in.hasMembers() || len(remnants.without(in.wanted)) > 0) {
 		in.cluster.remains.Remove(in.id)
 		var err error
 		if in.lost, err = in.search(ctx); err != nil {
@@ -163,8 +191,12 @@ func (in *install) start(ctx context.Context) error {
 		return in.previewParent(ctx)
 	}
 	unguarded := !in.record.exists()
+	supersedes := in.mustSupersede()
 	if err := in.takeClaim(ctx, in.recordAtStart()); err != nil {
 		return err
+	}
+	if supersedes {
+		in.claim.fence.wrote.Store(true)
 	}
 	// With no parent to compare, a whole install and Delete may have passed unseen.
 	for _, m := range in.located {

@@ -86,7 +86,7 @@ func (in *install) identify(objects []ensure.Object) error {
 		m := in.newMember(resource.Place{GroupVersionKind: gvk, Namespace: obj.GetNamespace()}, obj.GetName())
 		m.source = obj
 		m.job = apply.Job{Settings: settings, Memo: in.cluster.memo, SoleManager: true, Guard: in.guard}
-		m.allowDataLoss = settings.AllowDataLoss
+		m.allowDataLoss = m.allowDataLoss || (settings.AllowDataLoss && !settings.Recreate)
 		in.members = append(in.members, m)
 	}
 	return nil

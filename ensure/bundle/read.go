@@ -45,6 +45,15 @@ func (p places) listings(form resource.Form) []*listing {
 	return listings
 }
 
+// impatientListings are for metadata, and give up on a custom kind that hangs.
+func (p places) impatientListings(ctx context.Context) []*listing {
+	listings := p.listings(resource.Metadata)
+	for _, l := range listings {
+		l.timeout = readTimeout(ctx, l.place)
+	}
+	return listings
+}
+
 // survey is what a read found besides the members that it was given.
 type survey struct {
 	listings []*listing
@@ -100,11 +109,12 @@ func (op *operation) read(ctx context.Context, listings []*listing, members []*m
 	for _, l := range listings {
 		for _, obj := range l.objects {
 			id := identity{l.place.GroupKind(), l.place.Namespace, obj.GetName()}
-			if m := unseen[id]; m != nil {
+			switch m := unseen[id]; {
+			case m == nil:
+				found.others = append(found.others, op.foundMember(l.served, obj))
+			case m.place == l.place: // else its kind is given in two versions, and this is the other
 				m.live = obj
 				delete(unseen, id)
-			} else {
-				found.others = append(found.others, op.foundMember(l.served, obj))
 			}
 		}
 	}
@@ -128,11 +138,10 @@ func (in *install) readGiven(ctx context.Context, where places) survey {
 	whole := placesOf(filter(in.located, func(m *member) bool {
 		return m.job.Settings.Ready != nil || !m.job.Expects()
 	}))
-	listings := where.listings(resource.Metadata)
+	listings := where.impatientListings(ctx)
 	byScope := make(map[scope]*listing, len(listings))
 	for _, l := range listings {
 		byScope[scopeOf(l.place)] = l
-		l.timeout = readTimeout(ctx, l.place)
 		if _, needed := whole[scopeOf(l.place)]; needed {
 			l.form = resource.Typed
 		}
@@ -181,7 +190,11 @@ func (op *operation) get(ctx context.Context, l *listing, m *member) {
 	default:
 		ctx, cancel := within(ctx, l.timeout)
 		defer cancel()
-		live, err := remote.Find(ctx, op.cluster.api.Client(l.served, min(l.form, resource.Typed)), m.name())
+		at := m.place
+		if at == l.place {
+			at = l.served
+		}
+		live, err := remote.Find(ctx, op.cluster.api.Client(at, min(l.form, resource.Typed)), m.name())
 		m.readErr = err
 		if err == nil {
 			m.live = live

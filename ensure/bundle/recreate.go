@@ -3,11 +3,13 @@ package bundle
 import (
 	"cmp"
 	"context"
+	"slices"
 	"sync"
+
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 
 	"github.com/kubekeep/kubekeep/ensure"
 	"github.com/kubekeep/kubekeep/internal/object"
-	"github.com/kubekeep/kubekeep/internal/resource"
 )
 
 // keptError is the gate's refusal of a recreate.
@@ -33,21 +35,33 @@ type recreateGate struct {
 	gate *gate
 }
 
+func (in *install) readForRecreate(ctx context.Context) *gate {
+	var given []*member
+	for _, m := range in.located {
+		given = append(given, in.newMember(m.place, m.name()))
+	}
+	found := in.read(ctx, in.record.places.with(in.wanted).impatientListings(ctx), given)
+	// An Ensure needs no right to list; the given members were then read by name.
+	found.listings = slices.DeleteFunc(found.listings, func(l *listing) bool { return apierrors.IsForbidden(l.err) })
+	existing := filter(given, func(m *member) bool { return m.live != nil })
+	g := in.newGate(append(existing, found.others...), nil, found)
+	g.sift(ctx)
+	return g
+}
+
 // allowRecreate judges the delete of live, which the engine then makes for that
 // very version. The write has already found that live is this bundle's to change.
 func (in *install) allowRecreate(ctx context.Context, given *member, live object.Object) error {
 	in.recreates.mu.Lock()
 	defer in.recreates.mu.Unlock()
 	if in.recreates.gate == nil {
-		found := in.read(ctx, in.record.places.listings(resource.Metadata), nil)
-		in.recreates.gate = in.newGate(found.others, nil, found)
-		in.recreates.gate.sift(ctx)
+		in.recreates.gate = in.readForRecreate(ctx)
 	}
 	g := in.recreates.gate
 
 	m := in.foundMember(given.place, live)
 	m.uid = live.GetUID()
-	m.allowDataLoss = given.allowDataLoss
+	m.allowDataLoss = given.job.Settings.AllowDataLoss
 	kept := keptError{reason: cmp.Or(g.claimedByOthers(live), g.needed().reason(m))}
 	if kept.reason == "" {
 		var err error

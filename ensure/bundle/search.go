@@ -7,6 +7,7 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/api/meta"
 	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/apimachinery/pkg/util/sets"
 
 	"github.com/kubekeep/kubekeep/internal/await"
 	"github.com/kubekeep/kubekeep/internal/batch"
@@ -20,14 +21,7 @@ import (
 // cluster role or binding shows that someone has installed the bundle again.
 func (op *operation) search(ctx context.Context) (places, error) {
 	if remains, known := op.cluster.remains.Get(op.id); known {
-		var likely []meta.RESTMapping
-		for _, kind := range []schema.GroupKind{kinds.Namespace, kinds.ClusterRole, kinds.ClusterRoleBinding} {
-			mapping, err := op.cluster.api.Resolve(ctx, kind.WithVersion("v1"), false)
-			if err == nil {
-				likely = append(likely, mapping)
-			}
-		}
-		found, err := op.searchKinds(ctx, likely)
+		found, err := op.probe(ctx)
 		if len(found.without(remains)) == 0 {
 			return remains, err
 		}
@@ -39,8 +33,20 @@ func (op *operation) search(ctx context.Context) (places, error) {
 	return op.searchKinds(ctx, all)
 }
 
+// probe looks only for the cluster-scoped kinds that most applications have.
+func (op *operation) probe(ctx context.Context) (places, error) {
+	var likely []meta.RESTMapping
+	for _, kind := range []schema.GroupKind{kinds.Namespace, kinds.ClusterRole, kinds.ClusterRoleBinding} {
+		mapping, err := op.cluster.api.Resolve(ctx, kind.WithVersion("v1"), false)
+		if err == nil {
+			likely = append(likely, mapping)
+		}
+	}
+	return op.searchKinds(ctx, likely)
+}
+
 // searchKinds looks in every namespace, or else in the bundle's own. It passes over
-// a kind that it may not list, and someone's broken API.
+// a kind that it may not list, and a broken API unless the bundle defines it.
 func (op *operation) searchKinds(ctx context.Context, mappings []meta.RESTMapping) (places, error) {
 	results := make([]*listing, len(mappings))
 	batch.Each(len(mappings), op.options.concurrency, func(i int) {
@@ -57,13 +63,24 @@ func (op *operation) searchKinds(ctx context.Context, mappings []meta.RESTMappin
 		}
 	})
 	found := places{}
+	defined := sets.New[string]()
 	for _, l := range results {
 		for _, obj := range l.objects {
 			at := l.served
 			at.Namespace = obj.GetNamespace()
 			found[scopeOf(at)] = at
+			if at.GroupKind() == kinds.CRD {
+				defined.Insert(obj.GetName())
+			}
 		}
-		if apierrors.IsForbidden(l.err) || apierrors.IsMethodNotSupported(l.err) || !kinds.BuiltIn(l.place.GroupVersionKind) {
+	}
+	for _, l := range results {
+		refused := apierrors.IsForbidden(l.err) || apierrors.IsMethodNotSupported(l.err)
+		foreign := isCustom(l.place) && !defined.Has(crdOf(l.place).name)
+		if l.err != nil && !refused && foreign {
+			op.searchFailed = true
+		}
+		if refused || foreign {
 			l.err = nil
 		}
 	}

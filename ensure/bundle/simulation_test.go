@@ -83,7 +83,7 @@ func (s *simulation) start(process int) (*bundle.Cluster, *atomic.Bool) {
 	if s.sabotage != nil {
 		sabotage = s.sabotage()
 	}
-	return intercepted(s.Cluster, func(ctx context.Context, r *request, send func() error) error {
+	around := hook(func(ctx context.Context, r *request, send func() error) error {
 		if dead.Load() {
 			return io.ErrUnexpectedEOF
 		}
@@ -103,7 +103,8 @@ func (s *simulation) start(process int) (*bundle.Cluster, *atomic.Bool) {
 		}
 		s.note("%d: %s: fate %d, %v", process, r, fate, err)
 		return err
-	}), dead
+	})
+	return bundle.NewCluster(interceptedClient{s.Dynamic, around}, fewKindsMapper()), dead
 }
 
 func (s *simulation) awaitTurn(ctx context.Context, p *parkedRequest) (fate, error) {

@@ -124,6 +124,7 @@ func (in *install) cleanup(ctx context.Context) ensure.Cleanup {
 		return cleanup.None
 	}
 	shared := in.shared
+	in.intent = nil // it would keep every body alive
 	return cleanup.UntilSuccess(func() error {
 		u := *template
 		u.created = nil
@@ -163,7 +164,7 @@ func (u *undoing) deletedSince(ctx context.Context) bool {
 
 func (u *undoing) readMembers(ctx context.Context) *gate {
 	members := slices.Concat(u.created, u.updated)
-	found := u.read(ctx, u.record.places.with(placesOf(members)).listings(resource.Metadata), members)
+	found := u.read(ctx, u.record.places.with(placesOf(members)).impatientListings(ctx), members)
 	g := u.newGate(nil, u.updated, found)
 	g.doomed = u.created
 	g.staying = append(g.staying, g.withoutChildren(found.others)...)
@@ -175,14 +176,12 @@ func (u *undoing) readMembers(ctx context.Context) *gate {
 func (u *undoing) run(ctx context.Context) error {
 	ctx, cancel := u.detach(ctx)
 	defer cancel()
-	if err := u.reclaim(ctx); err != nil {
+	if err := u.reclaimPastOwnWebhooks(ctx); err != nil {
 		return err
 	}
 	g := u.readMembers(ctx)
 	for _, t := range deleteOrder() {
-		u.each(inTiers(u.updated, t), func(m *member) { u.restore(ctx, m) })
-		stage := inTiers(u.created, t)
-		_ = g.removeStage(ctx, stage) // each member has its error
+		stage := u.undoTier(ctx, g, t)
 		if t == customResources {
 			letOperatorsFinish(ctx, g, stage)
 		}
@@ -195,6 +194,33 @@ func (u *undoing) run(ctx context.Context) error {
 		r.places = remaining
 		r.deleted = u.wasDeleted && err == nil && len(u.unsure) == 0
 	}))
+}
+
+// undoTier gives each member its error, and returns those that the call had created.
+func (u *undoing) undoTier(ctx context.Context, g *gate, t tier) []*member {
+	u.each(filter(inTiers(u.updated, t), (*member).undecided), func(m *member) { u.restore(ctx, m) })
+	stage := inTiers(u.created, t)
+	_ = g.removeStage(ctx, stage)
+	return stage
+}
+
+// reclaimPastOwnWebhooks first undoes the call's webhooks if one refuses the parent.
+func (u *undoing) reclaimPastOwnWebhooks(ctx context.Context) error {
+	u.admission = ownAdmission{given: u.admission.given} // the call may have changed them
+	err := u.reclaim(ctx)
+	if !u.refusedByOwnAdmission(ctx, err) {
+		return err
+	}
+	_ = u.claim.fence.waive(func() error {
+		u.undoTier(ctx, u.readMembers(ctx), webhooks)
+		return nil
+	})
+	for backoff := catchUp(); backoff.Steps > 0 && u.refusedByOwnAdmission(ctx, err); {
+		if await.Sleep(ctx, backoff.Step()) == nil {
+			err = u.reclaim(ctx)
+		}
+	}
+	return err
 }
 
 func (u *undoing) restore(ctx context.Context, m *member) {

@@ -79,7 +79,7 @@ func (in *install) awaitReady(ctx context.Context, members []*member) error {
 	if err := failures(members); err != nil || len(waits) == 0 {
 		return err
 	}
-	if err := in.release(ctx, nil); err != nil {
+	if err := in.yield(ctx); err != nil {
 		return err
 	}
 	in.awaitAll(ctx, waits, resource.Typed)
@@ -114,7 +114,7 @@ func (g *gate) awaitGone(ctx context.Context, members []*member) error {
 		waits[m] = await.Pending{State: state, Check: check}
 	}
 	if g.pruning {
-		if err := g.op.release(ctx, nil); err != nil {
+		if err := g.op.yield(ctx); err != nil {
 			return err
 		}
 	}

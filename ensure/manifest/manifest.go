@@ -2,7 +2,7 @@
 //
 // It takes several documents to a file, JSON streams, kind: List, anchors, any
 // line ending, and UTF-8 or UTF-16 with a byte-order mark. It drops the status
-// and the metadata that a server sets, so the output of kubectl get reads as the
+// and the metadata that a server has set, so the output of kubectl get reads as the
 // file that it came from.
 //
 // It refuses what would otherwise lose data without a word: a repeated key, a

@@ -147,5 +147,20 @@ func (b *Body) matches(live object.Object) bool {
 	if d.notes != nil || strings.Contains(stamp, ".") { // other notes alone are no reason to write
 		d.setStamp(stamp)
 	}
-	return match.InSync(d.forMatching(), d.observed, owned)
+	inSync := func() bool { return match.InSync(d.forMatching(), d.observed, owned) }
+	return inSync() || (d.dropSharedLists(owned) && inSync())
+}
+
+// dropSharedLists leaves out the empty lists that others have added items to, and
+// reports whether there were any.
+func (d *draft) dropSharedLists(owned match.FieldSet) bool {
+	if !hasEmptyContainer(d.content) {
+		return false
+	}
+	others, _ := d.body.fieldSet(d.live.GetManagedFields(), false) // none, if they are damaged
+	paths := match.SharedLists(d.forMatching(), d.observed, owned, others)
+	for _, path := range paths {
+		path.Remove(d.own())
+	}
+	return len(paths) > 0
 }

@@ -1,6 +1,7 @@
 package apply
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
@@ -152,14 +153,18 @@ func (w *write) rederive(rule quirks.Derived, in tree.Path) error {
 	derived := append(slices.Clip(in), tree.Step{Key: rule.Field})
 	before, _ := source.Get(w.draft.observed)
 	after, setsSource := source.Get(w.draft.content)
-	_, exists := derived.Get(w.draft.observed)
+	value, exists := derived.Get(w.draft.observed)
 	_, setsDerived := derived.Get(w.draft.content)
-	if !exists || setsDerived || tree.Equal(before, after) || !rule.Stale(before, after) {
+	if !exists || setsDerived || !rule.Stale(after, value) {
 		return nil
 	}
-	// What the owner has under an unchanged body is as the server made it.
-	ownsSource := w.owns(source)
-	if (ownsSource && w.draft.sameBody) || (!ownsSource && !setsSource) {
+	// Only a source that this very write changes counts. What the owner has under an
+	// unchanged body is as the server made it.
+	changes := setsSource
+	if w.owns(source) {
+		changes = !w.draft.sameBody && !tree.Equal(before, after)
+	}
+	if !changes {
 		return nil
 	}
 	byOthers := func(entry metav1.ManagedFieldsEntry) bool { return entry.Manager != w.body.owner.name }
@@ -174,14 +179,16 @@ func (w *write) rederive(rule quirks.Derived, in tree.Path) error {
 func (w *write) unstick(rule quirks.Sticky) error {
 	for _, path := range quirks.Expand(w.draft.observed, rule.Path) {
 		value, _ := path.Get(w.draft.observed)
-		_, wanted := path.Get(w.draft.content)
-		sticks := value != rule.Default && (rule.Value == nil || value == rule.Value)
-		if wanted || !sticks || w.draft.sameBody || rule.Unless(w.draft.content) || !w.owns(path) {
-			continue
-		}
-		if rule.Default == nil {
-			problem := field.Invalid(field.NewPath(rule.Path), "", apivalidation.FieldImmutableErrorMsg)
+		wanted, given := path.Get(w.draft.content)
+		askedFor := func() bool { return w.owns(path) || (rule.Implied != nil && rule.Implied(w.draft.observed)) }
+		dropped := !given && !w.draft.sameBody && !rule.Unless(w.draft.content) && askedFor()
+		gained := given && wanted == rule.Value && value != rule.Value && !w.draft.sameBody
+		if rule.Default == nil && (gained || (dropped && value == rule.Value)) {
+			problem := field.Invalid(field.NewPath(rule.Path), cmp.Or[any](wanted, ""), apivalidation.FieldImmutableErrorMsg)
 			return apierrors.NewInvalid(w.body.Ref.GVK.GroupKind(), w.body.Ref.Name, field.ErrorList{problem})
+		}
+		if rule.Default == nil || !dropped || value == rule.Default {
+			continue
 		}
 		w.edit.set(path, rule.Default)
 	}
@@ -190,16 +197,11 @@ func (w *write) unstick(rule quirks.Sticky) error {
 
 // emptyContainers empties the maps and lists in which an apply would leave null.
 func (w *write) emptyContainers() error {
-	hasEmpty := false
-	tree.Walk(w.draft.content, func(_ tree.Path, value any) {
-		isContainer := tree.Map(value) != nil || tree.List(value) != nil
-		hasEmpty = hasEmpty || (isContainer && tree.IsEmpty(value))
-	})
-	if !hasEmpty {
+	if !hasEmptyContainer(w.draft.content) {
 		return nil
 	}
-	owned, errOwned := w.fieldSet(true)
-	others, errOthers := w.fieldSet(false)
+	owned, errOwned := w.body.fieldSet(w.managers(), true)
+	others, errOthers := w.body.fieldSet(w.managers(), false)
 	for _, path := range match.Emptied(w.draft.forMatching(), w.draft.observed, owned, others) {
 		if value, _ := path.Get(w.draft.observed); tree.Map(value) != nil {
 			w.edit.set(path, map[string]any{})
@@ -210,11 +212,19 @@ func (w *write) emptyContainers() error {
 	return errors.Join(errOwned, errOthers)
 }
 
-// fieldSet returns the fields of the owner, or those of all others, after the edit.
-func (w *write) fieldSet(ofOwner bool) (match.FieldSet, error) {
+func hasEmptyContainer(content map[string]any) (found bool) {
+	tree.Walk(content, func(_ tree.Path, value any) {
+		isContainer := tree.Map(value) != nil || tree.List(value) != nil
+		found = found || (isContainer && tree.IsEmpty(value))
+	})
+	return found
+}
+
+// fieldSet returns the fields of the owner, or those of all others.
+func (b *Body) fieldSet(entries []metav1.ManagedFieldsEntry, ofOwner bool) (match.FieldSet, error) {
 	all := fieldpath.NewSet()
-	for _, entry := range w.managers() {
-		if object.By(w.body.owner.name)(entry) != ofOwner {
+	for _, entry := range entries {
+		if object.By(b.owner.name)(entry) != ofOwner {
 			continue
 		}
 		fields, err := object.FieldsOf(entry)

@@ -21,8 +21,8 @@ import (
 
 	"github.com/kubekeep/kubekeep/ensure"
 	"github.com/kubekeep/kubekeep/ensure/bundle"
-	"github.com/kubekeep/kubekeep/internal/test/contract"
 	"github.com/kubekeep/kubekeep/internal/kinds"
+	"github.com/kubekeep/kubekeep/internal/test/contract"
 )
 
 func TestBundleContract(t *testing.T) {
@@ -71,7 +71,7 @@ func TestBundleRequestCounts(t *testing.T) {
 		reads, writes := seen.take()
 		return [2]int{len(reads), len(writes)}
 	}
-	require.Equal(t, [2]int{43, 42}, count(contract.Summary(40, 0, 0, 0), true))
+	require.Equal(t, [2]int{46, 42}, count(contract.Summary(40, 0, 0, 0), true))
 	require.Equal(t, [2]int{3, 0}, count(contract.Summary(0, 0, 40, 0), false))
 	require.Equal(t, [2]int{4, 0}, count(contract.Summary(0, 0, 40, 0), true))
 	objects[0] = contract.ConfigMap("c0", "k", "new")
@@ -165,7 +165,7 @@ func TestConnectKeepsTheCallersRateLimitOnly(t *testing.T) {
 	config.RateLimiter = limiter
 	b.Bundles = connect(t, config)
 	b.Install(t, contract.Objects{contract.ConfigMap("a")}, contract.Summary(1, 0, 0, 0))
-	require.EqualValues(t, 6, limiter.waits.Load())
+	require.EqualValues(t, 9, limiter.waits.Load())
 }
 
 type countingLimiter struct {

@@ -45,36 +45,62 @@ func KeepOwned(want, live any, owned FieldSet) any {
 	return kept
 }
 
-// Emptied returns the paths in live of the maps and lists that the body asks to be
-// empty, and whose whole content only the owner owns. An apply would leave null there.
-func Emptied(body Body, live map[string]any, owned, others FieldSet) (paths []tree.Path) {
-	var visit func(path tree.Path, want, live any, owned, others FieldSet)
-	visit = func(path tree.Path, want, live any, owned, others FieldSet) {
-		if owned.size() == 0 {
-			return
-		}
-		if want != nil && tree.IsEmpty(want) {
-			size := len(tree.Map(live)) + len(tree.List(live))
-			nullDiffers := !body.BuiltIn || body.Shape.At(path).IsPointer()
-			if nullDiffers && size > 0 && size <= owned.size() && others.size() == 0 {
-				paths = append(paths, slices.Clone(path))
-			}
-			return
-		}
-		for name, value := range tree.Map(want) {
-			ownedBelow, _ := owned.Field(name)
-			othersBelow, _ := others.Field(name)
-			visit(append(path, tree.Step{Key: name}), value, tree.Map(live)[name], ownedBelow, othersBelow)
-		}
-		if items, isList := want.([]any); isList {
-			paired, _ := pairItems(items, tree.List(live), owned)
-			for i, item := range paired {
-				if item != nil && item.found > 0 {
-					visit(append(path, tree.Index(item.found-1)), items[i], tree.List(live)[item.found-1], item.fields, tree.Map(others[item.name]))
-				}
+// empty is an empty map or list of a body, with what the live object has there.
+type empty struct {
+	inBody, inLive tree.Path
+	live           any
+	owned, others  FieldSet
+}
+
+// visit calls found for each one below this place.
+func (e empty) visit(want any, found func(empty)) {
+	isContainer := tree.Map(want) != nil || tree.List(want) != nil
+	if isContainer && tree.IsEmpty(want) {
+		found(e)
+		return
+	}
+	for name, value := range tree.Map(want) {
+		step := tree.Step{Key: name}
+		owned, _ := e.owned.Field(name)
+		others, _ := e.others.Field(name)
+		e.below(step, step, owned, others).visit(value, found)
+	}
+	if items := tree.List(want); items != nil && e.owned.size() > 0 {
+		paired, _ := pairItems(items, tree.List(e.live), e.owned)
+		for i, item := range paired {
+			if item != nil && item.found > 0 {
+				e.below(tree.Index(i), tree.Index(item.found-1), item.fields, tree.Map(e.others[item.name])).visit(items[i], found)
 			}
 		}
 	}
-	visit(nil, body.Content, live, owned, others)
-	return slices.DeleteFunc(paths, func(path tree.Path) bool { return len(path) == 0 || path[0].Key == "metadata" })
+}
+
+func (e empty) below(inBody, inLive tree.Step, owned, others FieldSet) empty {
+	live, _ := tree.Path{inLive}.Get(e.live)
+	return empty{append(slices.Clip(e.inBody), inBody), append(slices.Clip(e.inLive), inLive), live, owned, others}
+}
+
+// Emptied returns the paths in live of the maps and lists that the body asks to be
+// empty, and whose whole content only the owner owns. An apply would leave null there.
+func Emptied(body Body, live map[string]any, owned, others FieldSet) (paths []tree.Path) {
+	empty{live: live, owned: owned, others: others}.visit(body.Content, func(e empty) {
+		size := len(tree.Map(e.live)) + len(tree.List(e.live))
+		allOwn := size > 0 && size <= e.owned.size() && e.others.size() == 0
+		nullDiffers := !body.BuiltIn || body.Shape.At(e.inLive).IsPointer()
+		if allOwn && nullDiffers && len(e.inLive) > 0 && e.inLive[0].Key != "metadata" {
+			paths = append(paths, e.inLive)
+		}
+	})
+	return paths
+}
+
+// SharedLists returns the paths in the body of the empty lists in which others own
+// single items. An apply leaves those alone, as it would not the content of an atomic list.
+func SharedLists(body Body, live map[string]any, owned, others FieldSet) (paths []tree.Path) {
+	empty{live: live, owned: owned, others: others}.visit(body.Content, func(e empty) {
+		if tree.List(e.live) != nil && e.owned.size() == 0 && e.others.size() > 0 {
+			paths = append(paths, e.inBody)
+		}
+	})
+	return paths
 }

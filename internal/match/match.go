@@ -122,9 +122,11 @@ func (m matcher) atomic(want, live any, present bool, f tree.Field) bool {
 	if initial, ok := want.(Initial); ok {
 		return present || initial.ZeroIsValue
 	}
+	if want == nil { // the server kept the null, dropped it or put a default there
+		return true
+	}
 	if live == nil {
-		storedNull := want == nil && present
-		return storedNull || f.Omits(want) || m.kind.Omits(f.Name, want)
+		return f.Omits(want) || m.kind.Omits(f.Name, want)
 	}
 	switch want := want.(type) {
 	case map[string]any:

@@ -52,8 +52,9 @@ type Derived struct {
 	// In is the path of the struct that has both fields.
 	In            string
 	Field, Source string
-	// Stale reports whether the source's new value, nil if dropped, calls for another.
-	Stale func(before, after any) bool
+	// Stale reports whether the source's new value, nil if dropped, calls for another
+	// than the one that the field has.
+	Stale func(source, field any) bool
 	// Alias means that the field is only another name for its source, so that nobody
 	// can have chosen it.
 	Alias bool
@@ -63,10 +64,13 @@ type Derived struct {
 type Sticky struct {
 	Path  string
 	Value any
-	// Default is what a new object would get. If it is nil, the field cannot go back.
+	// Default is what a new object would get. If it is nil, the field can neither lose
+	// Value nor gain it. The server itself misses the first, and may crash on the second.
 	Default any
 	// Unless reports whether the server clears the field for this body after all.
 	Unless func(content map[string]any) bool
+	// Implied, if set, reports whether the server chose the value for a body like this.
+	Implied func(content map[string]any) bool
 }
 
 // Of returns the entry of a kind, which must not be changed.

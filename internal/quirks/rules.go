@@ -14,12 +14,22 @@ import (
 
 // The functions that the table names.
 
-func flips(test func(any) bool) func(before, after any) bool {
-	return func(before, after any) bool { return test(before) != test(after) }
+func always(_, _ any) bool { return true }
+
+func isDropped(source, _ any) bool { return tree.IsEmpty(source) }
+
+func isGiven(source, _ any) bool { return !tree.IsEmpty(source) }
+
+func becomes(value string) func(source, _ any) bool {
+	return func(source, _ any) bool { return source == value }
 }
 
-func becomes(value string) func(before, after any) bool {
-	return func(_, after any) bool { return after == value }
+func pullPolicyDiffers(image, policy any) bool {
+	return isLatest(image) != (policy == string(corev1.PullAlways))
+}
+
+func policyTypesDiffer(egress, types any) bool {
+	return tree.IsEmpty(egress) == slices.Contains(tree.List(types), "Egress")
 }
 
 // isLatest reports whether the server defaults the image's pull policy to Always.
@@ -34,6 +44,14 @@ func isExternalNameOrHeadless(content map[string]any) bool {
 	spec := tree.Map(content["spec"])
 	headless := spec["clusterIP"] == corev1.ClusterIPNone || slices.Contains(tree.List(spec["clusterIPs"]), any(corev1.ClusterIPNone))
 	return spec["type"] == string(corev1.ServiceTypeExternalName) || headless
+}
+
+// needsNoFamily reports whether a Service has neither an address nor Pods of its own.
+// A headless one then gets both IP families, whatever the cluster has.
+func needsNoFamily(content map[string]any) bool {
+	spec := tree.Map(content["spec"])
+	hasPods := spec["type"] != string(corev1.ServiceTypeExternalName) && !tree.IsEmpty(spec["selector"])
+	return isExternalNameOrHeadless(content) && !hasPods
 }
 
 // own returns a top-level field of a body as a map that may be changed.

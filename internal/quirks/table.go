@@ -9,7 +9,6 @@ import (
 	"k8s.io/apimachinery/pkg/runtime/schema"
 
 	"github.com/kubekeep/kubekeep/internal/kinds"
-	"github.com/kubekeep/kubekeep/internal/tree"
 )
 
 var table = sync.OnceValue(func() map[schema.GroupKind]*Kind {
@@ -26,13 +25,20 @@ var table = sync.OnceValue(func() map[schema.GroupKind]*Kind {
 		"PodTemplate":           withPod("template.spec.", Kind{}),
 		"ReplicationController": withPod(template, Kind{blanks: []string{"spec.selector"}}),
 		"ReplicaSet.apps":       withPod(template, Kind{}),
-		"Deployment.apps":       withPod(template, Kind{blanks: []string{"spec.strategy.type"}}),
-		"DaemonSet.apps":        withPod(template, Kind{blanks: []string{"spec.updateStrategy.type"}}),
+		"Deployment.apps": withPod(template, Kind{
+			blanks:  []string{"spec.strategy.type"},
+			Derived: []Derived{{In: "spec.strategy", Field: "rollingUpdate", Source: "type", Stale: becomes("Recreate")}},
+		}),
+		"DaemonSet.apps": withPod(template, Kind{
+			blanks:  []string{"spec.updateStrategy.type"},
+			Derived: []Derived{{In: "spec.updateStrategy", Field: "rollingUpdate", Source: "type", Stale: becomes("OnDelete")}},
+		}),
 		"StatefulSet.apps": withPod(template, Kind{
 			rewrite: dropClaimStatus,
 			blanks: under("spec.", "podManagementPolicy", "updateStrategy.type",
 				"persistentVolumeClaimRetentionPolicy.whenDeleted", "persistentVolumeClaimRetentionPolicy.whenScaled"),
 			ignored:      under("spec.volumeClaimTemplates.*.", "apiVersion", "kind"),
+			Derived:      []Derived{{In: "spec.updateStrategy", Field: "rollingUpdate", Source: "type", Stale: isGiven}},
 			AdoptsPodsBy: []string{"spec.selector", "spec.serviceName"},
 		}),
 		"Job.batch": withPod(template, Kind{unexport: dropJobSelector, blanks: []string{"spec.podFailurePolicy.rules.*.onPodConditions.*.status"}}),
@@ -45,7 +51,7 @@ var table = sync.OnceValue(func() map[schema.GroupKind]*Kind {
 			Derived: []Derived{{In: "spec", Field: "internalTrafficPolicy", Source: "type", Stale: becomes("ExternalName")}},
 			Sticky: []Sticky{
 				{Path: "spec.clusterIP", Value: corev1.ClusterIPNone, Unless: isExternalNameOrHeadless},
-				{Path: "spec.ipFamilyPolicy", Default: string(corev1.IPFamilyPolicySingleStack), Unless: isExternalNameOrHeadless},
+				{Path: "spec.ipFamilyPolicy", Default: string(corev1.IPFamilyPolicySingleStack), Unless: needsNoFamily, Implied: needsNoFamily},
 			},
 			Exclusive: under("spec.", "clusterIP", "clusterIPs", "healthCheckNodePort", "ports.*.nodePort"),
 		},
@@ -58,7 +64,7 @@ var table = sync.OnceValue(func() map[schema.GroupKind]*Kind {
 		"HorizontalPodAutoscaler.autoscaling": {blanks: []string{"spec.metrics"}},
 		"NetworkPolicy.networking.k8s.io": {
 			blanks:  []string{"spec.policyTypes"},
-			Derived: []Derived{{In: "spec", Field: "policyTypes", Source: "egress", Stale: flips(tree.IsEmpty)}},
+			Derived: []Derived{{In: "spec", Field: "policyTypes", Source: "egress", Stale: policyTypesDiffer}},
 		},
 		"CSIDriver.storage.k8s.io":                {blanks: []string{"spec.volumeLifecycleModes"}},
 		"FlowSchema.flowcontrol.apiserver.k8s.io": {blanks: []string{"spec.matchingPrecedence"}},
@@ -102,9 +108,9 @@ func withPod(spec string, kind Kind) Kind {
 		"image.pullPolicy", "downwardAPI.items.*.fieldRef.apiVersion", "projected.sources.*.downwardAPI.items.*.fieldRef.apiVersion")...)
 	in := strings.TrimSuffix(spec, ".")
 	kind.Derived = append(kind.Derived,
-		Derived{In: in, Field: "serviceAccount", Source: "serviceAccountName", Stale: func(_, after any) bool { return tree.IsEmpty(after) }, Alias: true},
-		Derived{In: in, Field: "serviceAccountName", Source: "serviceAccount", Stale: func(_, _ any) bool { return true }, Alias: true},
-		Derived{In: spec + "volumes.*.image", Field: "pullPolicy", Source: "reference", Stale: flips(isLatest)})
+		Derived{In: in, Field: "serviceAccount", Source: "serviceAccountName", Stale: isDropped, Alias: true},
+		Derived{In: in, Field: "serviceAccountName", Source: "serviceAccount", Stale: always, Alias: true},
+		Derived{In: spec + "volumes.*.image", Field: "pullPolicy", Source: "reference", Stale: pullPolicyDiffers})
 	for _, list := range []string{"containers", "initContainers"} {
 		container := spec + list + ".*."
 		kind.blanks = append(kind.blanks, under(container, "imagePullPolicy", "terminationMessagePath", "terminationMessagePolicy",
@@ -116,7 +122,7 @@ func withPod(spec string, kind Kind) Kind {
 		for _, hook := range []string{"lifecycle.postStart.", "lifecycle.preStop."} {
 			kind.blanks = append(kind.blanks, under(container+hook, "httpGet.path", "httpGet.scheme")...)
 		}
-		kind.Derived = append(kind.Derived, Derived{In: spec + list + ".*", Field: "imagePullPolicy", Source: "image", Stale: flips(isLatest)})
+		kind.Derived = append(kind.Derived, Derived{In: spec + list + ".*", Field: "imagePullPolicy", Source: "image", Stale: pullPolicyDiffers})
 	}
 	return kind
 }

@@ -25,8 +25,8 @@ func Patch(live object.Object, gvk schema.GroupVersionKind, pt types.PatchType, 
 	}
 	if pt == types.ApplyPatchType {
 		result, err = applyData(base, data, manager)
-	} else {
-		result, err = Edit(base, pt, data)
+	} else if result, err = Edit(base, pt, data); err == nil {
+		result, err = Update(base, result, manager, "")
 	}
 	if err != nil {
 		return nil, err

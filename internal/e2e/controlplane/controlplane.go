@@ -8,6 +8,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"strings"
 	"time"
 
 	"github.com/go-logr/logr"
@@ -68,16 +69,17 @@ func Start() (*Plane, error) {
 }
 
 // StartControllers runs the controllers that finish deletions and aggregate
-// roles, and reports false if there is no kube-controller-manager. Workload
-// controllers stay off, as tests set that status themselves.
-func (p *Plane) StartControllers() (bool, error) {
+// roles, and any more that are named. It reports false if there is no
+// kube-controller-manager.
+func (p *Plane) StartControllers(more ...string) (bool, error) {
 	binary := filepath.Join(os.Getenv("KUBEBUILDER_ASSETS"), "kube-controller-manager")
 	if _, err := os.Stat(binary); errors.Is(err, os.ErrNotExist) {
 		return false, nil
 	}
+	controllers := append([]string{"namespace", "garbagecollector", "clusterrole-aggregation", "pvc-protection", "pv-protection"}, more...)
 	command := exec.Command(binary, "--kubeconfig", p.Kubeconfig, "--secure-port=0", "--leader-elect=false",
 		"--kube-api-qps=500", "--kube-api-burst=1000",
-		"--controllers=namespace,garbagecollector,clusterrole-aggregation,pvc-protection,pv-protection")
+		"--controllers="+strings.Join(controllers, ","))
 	if err := command.Start(); err != nil {
 		return false, err
 	}

@@ -184,10 +184,39 @@ func keeps() map[string]func(*testing.T, Backend) {
 			require.Equal(t, Summary(0, 0, 0, 3), b.Uninstall(t, bundle.AllowDataLoss(), bundle.WaitGone()).Summary())
 			b.Gone(t, append(objects, ConfigMap("kubekeep.app"))...)
 		},
-		"a Secret that no longer has an Initial value holds no data": func(t *testing.T, b Backend) {
+		"a Secret holds data until someone removes its mark": func(t *testing.T, b Backend) {
 			b.Install(t, Objects{Secret("s", "k", "x")}, Summary(1, 0, 0, 0), bundle.For(nil, ensure.Initial("data.k")))
 			b.Install(t, Objects{Secret("s", "k", "x")}, Summary(0, 0, 1, 0))
+			require.Contains(t, Reasons(b.Uninstall(t)), "s")
+			b.Change(t, Secret("s"), func(u *unstructured.Unstructured) { u.SetAnnotations(nil) })
 			require.Equal(t, Summary(0, 0, 0, 1), b.Uninstall(t).Summary())
+		},
+		"a given claim does not go with the pruned owner of its owner": func(t *testing.T, b Backend) {
+			claim := Claim("data", corev1.ReadWriteOnce)
+			b.Install(t, Objects{claim, ConfigMap("owner")}, Summary(2, 0, 0, 0))
+			between := Must(t, b.Secrets(), Secret("between"), ensure.Created).Object
+			b.Change(t, between, OwnedBy(b.Live(t, ConfigMap("owner"))))
+			b.Change(t, claim, OwnedBy(b.Live(t, between)))
+			b.Install(t, Objects{claim}, Summary(0, 0, 1, 1), bundle.Prune())
+			require.Empty(t, b.Live(t, claim).GetOwnerReferences())
+		},
+		"a restored claim that a member owns is no child": func(t *testing.T, b Backend) {
+			claim := Claim("data", corev1.ReadWriteOnce)
+			b.Install(t, Objects{claim, ConfigMap("owner")}, Summary(2, 0, 0, 0))
+			b.Change(t, claim, OwnedBy(b.Live(t, ConfigMap("owner"))))
+			forgetManagers(t, b, claim)
+			require.Contains(t, Reasons(b.Uninstall(t)), "data")
+			require.Empty(t, b.Live(t, claim).GetOwnerReferences())
+		},
+		"leave to recreate a claim is no leave to clean it up": func(t *testing.T, b Backend) {
+			claim := Claim("data", corev1.ReadWriteOnce)
+			deleters()["cleanup"](t, b, Objects{claim}, func() {}, bundle.For(nil, ensure.RecreateIfImmutable(), ensure.AllowDataLoss()))
+			b.Live(t, claim)
+		},
+		"a new install finds the ClusterRole of one whose namespace was lost": func(t *testing.T, b Backend) {
+			b.Install(t, Objects{ClusterRole(b.Namespace)}, Summary(1, 0, 0, 0))
+			require.NoError(t, ensure.Delete(t.Context(), b.ConfigMaps(), "kubekeep.app"))
+			b.Install(t, Objects{ConfigMap("a")}, Summary(1, 0, 0, 1), bundle.Prune())
 		},
 		"Adopt takes in a restored member, but never a child": func(t *testing.T, b Backend) {
 			b.Install(t, Objects{ConfigMap("a"), ConfigMap("restored")}, Summary(2, 0, 0, 0))

@@ -66,6 +66,13 @@ func rivals() map[string]func(*testing.T, Backend) {
 			b.Install(t, Objects{ConfigMap("gate"), Secret("new")}, Summary(1, 0, 1, 0))
 			require.ErrorIs(t, open(), bundle.ErrSuperseded)
 		},
+		"a successor that needs no write supersedes all the same": func(t *testing.T, b Backend) {
+			b.Install(t, Objects{Secret("old")}, Summary(1, 0, 0, 0))
+			open := waitingFor(t, b, Objects{ConfigMap("gate")}, nil, bundle.Prune())
+			b.Replica().Install(t, Objects{ConfigMap("gate"), Secret("old")}, Summary(0, 0, 2, 0), bundle.Prune())
+			require.ErrorIs(t, open(), bundle.ErrSuperseded)
+			b.Live(t, Secret("old"))
+		},
 		"a replica of the same version supersedes nobody": func(t *testing.T, b Backend) {
 			b.Install(t, Objects{Secret("old")}, Summary(1, 0, 0, 0))
 			v1 := Objects{ConfigMap("gate"), ConfigMap("a")}

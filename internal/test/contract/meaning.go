@@ -156,8 +156,9 @@ func badInput(t *testing.T, b Backend) {
 	}
 	for want, desired := range map[string]*corev1.ConfigMap{
 		"ensure ConfigMap: the desired object is nil": nil,
-		"has no name":         ConfigMap(""),
-		"may not contain '/'": ConfigMap("../secrets/a"),
+		"has no name":                                 ConfigMap(""),
+		`only the generateName "a-"`:                  {ObjectMeta: metav1.ObjectMeta{GenerateName: "a-"}},
+		"may not contain '/'":                         ConfigMap("../secrets/a"),
 		`namespace "other" differs from the client's`: with(func(cm *corev1.ConfigMap) { cm.Namespace = "other" }),
 		"/a: data.k: text is not valid UTF-8":         ConfigMap("a", "k", "\xff"),
 		"metadata.labels: Invalid value":              with(func(cm *corev1.ConfigMap) { cm.Labels = labels.Set{"k": "a b"} }),
@@ -188,6 +189,15 @@ func badInput(t *testing.T, b Backend) {
 	_, _, err := ensure.Ensure(t.Context(), b.Client.CoreV1().ConfigMaps(""), Owner, ConfigMap("a"))
 	require.ErrorContains(t, err, noNamespace)
 	require.ErrorContains(t, ensure.Delete(t.Context(), b.Client.CoreV1().ConfigMaps(""), "a"), noNamespace)
+
+	type wrapper struct {
+		ensure.Client[*corev1.ConfigMap]
+	}
+	cached, _ := staleCache(b, Watch(b.Client.CoreV1().ConfigMaps("")))
+	for _, wrapped := range []wrapper{{b.Client.CoreV1().ConfigMaps("")}, {cached}} {
+		require.ErrorContains(t, ensure.Delete(t.Context(), wrapped, "a"), noNamespace)
+	}
+	require.NoError(t, ensure.Delete(t.Context(), wrapper{c}, "absent"))
 
 	resource := b.Dynamic.Resource(corev1.SchemeGroupVersion.WithResource("configmaps"))
 	_, _, err = ensure.Ensure(t.Context(), ensure.Typed[*corev1.ConfigMap](resource, nil), Owner, ConfigMap("a"))

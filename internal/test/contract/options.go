@@ -55,6 +55,18 @@ func Options() map[string]func(*testing.T, Backend) {
 			})
 			require.EqualValues(t, 9, *Must(t, c, Deployment("web"), ensure.Updated, initial).Object.Spec.Replicas)
 		},
+		"Initial keeps a flag that was cleared and a count that was set to 0": func(t *testing.T, b Backend) {
+			c, initial := b.Deployments(), ensure.Initial("spec.paused", "spec.minReadySeconds")
+			paused := Deployment("web")
+			paused.Spec.Paused = true
+			paused.Spec.MinReadySeconds = 5
+			require.True(t, Must(t, c, paused, ensure.Created, initial).Object.Spec.Paused)
+			Edit(t, c, "web", func(d *appsv1.Deployment) { d.Spec.Paused = false; d.Spec.MinReadySeconds = 0 })
+			Quiet(t, c, paused, initial)
+			paused.Spec.Template.Spec.Containers[0].Image = "app:2"
+			require.Equal(t, []string{"spec.template.spec.containers[name=app].image"}, Must(t, c, paused, ensure.Updated, initial).Changed)
+			Quiet(t, c, paused, initial)
+		},
 		"Initial keeps a password, and sets it again when it is absent": func(t *testing.T, b Backend) {
 			c, initial := b.Secrets(), ensure.Initial("stringData.db.password")
 			Must(t, c, Secret("s", "db.password", "first"), ensure.Created, initial)

@@ -143,6 +143,30 @@ func Races() map[string]func(*testing.T, Backend) {
 			require.NoError(t, store.Add(Edit(t, c, "a", func(cm *corev1.ConfigMap) { cm.Data["k"] = "drift" })))
 			Must(t, cached, desired, ensure.Updated)
 		},
+		"Cached over an informer that strips managedFields": func(t *testing.T, b Backend) {
+			c := b.ConfigMaps()
+			stripped := func() ensure.Client[*corev1.ConfigMap] {
+				cached, store := staleCache(b, c)
+				live := Read(t, c, "a")
+				live.ManagedFields = nil
+				require.NoError(t, store.Add(live))
+				return cached
+			}
+			_, err := c.Create(t.Context(), ConfigMap("a", "k", "v", "old", "x"), metav1.CreateOptions{FieldManager: "v1"})
+			require.NoError(t, err)
+			Must(t, c, ConfigMap("a", "k", "v"), ensure.Updated)
+			require.Equal(t, []string{"data.old"}, Must(t, stripped(), ConfigMap("a", "k", "v"), ensure.Updated, ensure.TakeOver("v1")).Changed)
+
+			cached := stripped()
+			c.Writes.Store(0)
+			Must(t, struct {
+				ensure.Client[*corev1.ConfigMap]
+			}{cached}, ConfigMap("a", "k", "v"), ensure.Unchanged)
+			Must(t, cached, ConfigMap("a", "k", "v"), ensure.Unchanged)
+			c.Reads.Store(0)
+			Must(t, cached, ConfigMap("a", "k", "v"), ensure.Unchanged)
+			require.Equal(t, [2]int32{0, 0}, [2]int32{c.Reads.Load(), c.Writes.Load()})
+		},
 		"Cached reads its own writes": func(t *testing.T, b Backend) {
 			cached, store := staleCache(b, b.ConfigMaps())
 			require.NoError(t, store.Add(Must(t, cached, ConfigMap("a", "k", "1"), ensure.Created).Object))

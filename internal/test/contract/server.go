@@ -33,6 +33,22 @@ func Server() map[string]func(*testing.T, Backend) {
 			require.NoError(t, c.Delete(t.Context(), "a", metav1.DeleteOptions{DryRun: []string{metav1.DryRunAll}}))
 			require.Equal(t, second.Data, Read(t, c, "a").Data)
 		},
+		"a Service's name, its clusterIP, and a Secret's default type": func(t *testing.T, b Backend) {
+			service := func(name, clusterIP string) *corev1.Service {
+				return &corev1.Service{ObjectMeta: metav1.ObjectMeta{Name: name}, Spec: corev1.ServiceSpec{ClusterIP: clusterIP, Ports: []corev1.ServicePort{{Port: 80}}}}
+			}
+			services := b.Client.CoreV1().Services(b.Namespace)
+			Must(t, services, service("headless", "None"), ensure.Created)
+			Must(t, services, service("allocated", ""), ensure.Created)
+			for _, refused := range []*corev1.Service{service("a.b", ""), service("headless", "127.1.9.9"), service("headless", ""), service("allocated", "None")} {
+				_, _, err := ensure.Ensure(t.Context(), services, Owner, refused)
+				require.True(t, apierrors.IsInvalid(err), "%s: %v", refused.Name, err)
+			}
+			secret := Secret("s")
+			Must(t, b.Secrets(), secret, ensure.Created)
+			secret.Type = corev1.SecretTypeOpaque
+			Must(t, b.Secrets(), secret, ensure.Updated)
+		},
 		"status has its own subresource and no generation": func(t *testing.T, b Backend) {
 			c := b.Client.AppsV1().Deployments(b.Namespace)
 			live := Must(t, c, Deployment("web"), ensure.Created).Object

@@ -1,0 +1,64 @@
+package ensure_test
+
+import (
+	"fmt"
+	"testing"
+
+	"github.com/stretchr/testify/require"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/apimachinery/pkg/util/yaml"
+
+	"github.com/kubekeep/kubekeep/ensure"
+	"github.com/kubekeep/kubekeep/internal/test/contract"
+)
+
+func TestReadiness(t *testing.T) {
+	const (
+		widget  = "apiVersion: example.com/v1, kind: Widget"
+		gateway = "apiVersion: gateway.networking.k8s.io/v1, kind: "
+		route   = gateway + "HTTPRoute, spec: {parentRefs: [{name: a}]}"
+		claim   = "apiVersion: v1, kind: PersistentVolumeClaim"
+		failure = "fails"
+	)
+	for text, want := range map[string]string{
+		widget: "",
+		widget + ", status: {observedGeneration: '2'}":                                              "",
+		widget + ", status: {observedGeneration: '1'}":                                              "latest observed generation is 1",
+		widget + ", status: {observedGeneration: 7c9f}":                                             "",
+		widget + ", status: {conditions: {}}":                                                       "",
+		widget + ", status: {conditions: [{type: Ready, status: 'True', observedGeneration: 1}]}":   "of generation 1, not 2",
+		widget + ", status: {conditions: [{type: Ready, status: 'True', observedGeneration: 2}]}":   "",
+		widget + ", status: {conditions: [{type: Stalled, status: 'True', observedGeneration: 1}]}": "of generation 1, not 2",
+		widget + ", status: {conditions: [{type: Stalled, status: 'True', observedGeneration: 2}]}": failure,
+		gateway + "GatewayClass": "Accepted is not yet reported",
+		route + ", status: {parents: [{parentRef: {name: b}, conditions: [{type: Accepted, status: 'True'}]}]}":                                                                 "Accepted is not yet reported",
+		route + ", status: {parents: [{parentRef: {name: a}, conditions: [{type: Accepted, status: 'True'}]}]}":                                                                 "",
+		route + ", status: {parents: [{parentRef: {name: a}, conditions: [{type: Accepted, status: 'True'}, {type: ResolvedRefs, status: 'False', reason: BackendNotFound}]}]}": "BackendNotFound",
+		"apiVersion: batch/v1, kind: Job, spec: {suspend: true}":                                                                                                                "",
+		"apiVersion: batch/v1, kind: Job, status: {active: 1}":                                                                                                                  "1 active",
+		"apiVersion: v1, kind: Pod, status: {phase: Failed}":                                                                                                                    failure,
+		"apiVersion: v1, kind: Pod, status: {phase: Unknown}":                                                                                                                   "does not report",
+		"apiVersion: apps/v1, kind: Deployment, spec: {paused: true}":                                                                                                           "not ready",
+		claim + ", spec: {storageClassName: ''}":                                                                                                                                "not Bound",
+		claim + ", spec: {storageClassName: a, volumeName: b}":                                                                                                                  "not Bound",
+		claim + ", spec: {storageClassName: a}, status: {phase: Lost}":                                                                                                          failure,
+		"apiVersion: apiregistration.k8s.io/v1, kind: APIService":                                                                                                               "Available is not yet reported",
+	} {
+		obj := &unstructured.Unstructured{}
+		require.NoError(t, yaml.Unmarshal([]byte("{metadata: {name: a, generation: 2}, "+text+"}"), &obj.Object))
+		pending, err := ensure.Readiness(obj)
+		if want == failure {
+			require.ErrorIs(t, err, ensure.ErrFailed, text)
+			continue
+		}
+		require.NoError(t, err, text)
+		require.Contains(t, pending, want, text)
+		require.Equal(t, want == "", pending == "", text)
+	}
+}
+
+func ExampleReadiness() {
+	pending, err := ensure.Readiness(contract.Deployment("web"))
+	fmt.Println(pending, err)
+	// Output: not ready: Replicas: 0/2 <nil>
+}
