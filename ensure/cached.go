@@ -9,7 +9,6 @@ import (
 	lru "github.com/hashicorp/golang-lru/v2"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
-	"k8s.io/apimachinery/pkg/util/resourceversion"
 	"k8s.io/apimachinery/pkg/watch"
 
 	"github.com/kubekeep/kubekeep/internal/apply"
@@ -57,11 +56,6 @@ type lastWrite struct {
 	writes int
 }
 
-func atLeast(version, oldest string) bool {
-	order, err := resourceversion.CompareResourceVersion(version, oldest)
-	return err == nil && order >= 0
-}
-
 // listed returns the lister's own copy of the object, if it is recent enough.
 func (c *cached[T]) listed(name string) (T, bool) {
 	last, written := c.lastWrites.Peek(name)
@@ -69,7 +63,7 @@ func (c *cached[T]) listed(name string) (T, bool) {
 	if err != nil {
 		return obj, false
 	}
-	caughtUp := obj.GetUID() != "" && atLeast(obj.GetResourceVersion(), last.version)
+	caughtUp := obj.GetUID() != "" && object.AtLeast(obj.GetResourceVersion(), last.version)
 	return obj, !written || caughtUp
 }
 
@@ -96,7 +90,7 @@ func (c *cached[T]) wrote(name string, obj T, err error) {
 	defer c.mu.Unlock()
 	last, _ := c.lastWrites.Peek(name)
 	next := lastWrite{writes: last.writes + 1}
-	if err == nil && !object.IsNil(obj) && !atLeast(last.version, obj.GetResourceVersion()) {
+	if err == nil && !object.IsNil(obj) && !object.AtLeast(last.version, obj.GetResourceVersion()) {
 		next.version = obj.GetResourceVersion()
 	}
 	c.lastWrites.Add(name, next)

@@ -111,7 +111,7 @@ func WaitReady() Option {
 // the wait.
 func ReadyWhen[T Object](isReady func(T) (bool, error)) Option {
 	check := func(live object.Object, gvk schema.GroupVersionKind) (string, error) {
-		obj, err := object.As[T](live, gvk)
+		obj, err := object.As[T](live.DeepCopyObject().(object.Object), gvk) // live may be a cache's
 		if err != nil {
 			return "", err
 		}

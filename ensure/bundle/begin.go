@@ -10,6 +10,7 @@ import (
 
 	"github.com/kubekeep/kubekeep/internal/await"
 	"github.com/kubekeep/kubekeep/internal/batch"
+	"github.com/kubekeep/kubekeep/internal/mirror"
 )
 
 // task is what Ensure and Delete each bring to the start of a call.
@@ -98,7 +99,8 @@ func (op *operation) readRecord(ctx context.Context) (err error) {
 // noteRecord takes r as the parent's latest state, also for the next call.
 func (op *operation) noteRecord(r record) {
 	op.record = r
-	if r.exists() && r.claim == "" && r.stored.ResourceVersion != "" { // a stock fake would not notice a stale one
+	versioned := r.exists() && r.stored.ResourceVersion != "" // a stock fake would not notice a stale one
+	if versioned && r.claim == "" && mirror.Of(op.cluster) == nil {
 		op.cluster.parents.Add(op.id, r)
 	}
 }

@@ -13,18 +13,20 @@ import (
 
 	"github.com/kubekeep/kubekeep/internal/apply"
 	"github.com/kubekeep/kubekeep/internal/bounded"
-	"github.com/kubekeep/kubekeep/internal/kinds"
-	"github.com/kubekeep/kubekeep/internal/object"
-	"github.com/kubekeep/kubekeep/internal/ready"
 	"github.com/kubekeep/kubekeep/internal/resource"
 )
 
 // Cluster is a connection to one cluster. Share one between all bundles: it is
 // safe for concurrent use, and remembers its verdicts on the last 65,536 objects.
-// It starts no goroutine and needs no closing.
+// It starts no goroutine and needs no closing, unless it comes from [Cluster.Watch].
 type Cluster struct {
 	api  resource.API
 	memo *apply.Memo
+	// watchHolder and lastCalls are set for a watched Cluster. It leaves recent and
+	// parents empty, as it would hold everything twice.
+	watchHolder
+	lastCalls *lastCalls
+	recent    *recent
 	// parents holds each bundle's parent as the last call left it, unclaimed.
 	parents *lru.Cache[ID, record]
 	// claims holds, for each bundle, the last claim that a call had to wait for or
@@ -35,27 +37,21 @@ type Cluster struct {
 	remains *lru.Cache[ID, places]
 }
 
+// maxObjects and maxBundles bound what a Cluster remembers.
+const (
+	maxObjects = 1 << 16
+	maxBundles = 1 << 14
+)
+
 func newCluster(api resource.API) *Cluster {
-	const objects, bundles = 1 << 16, 1 << 14
-	memo := apply.NewMemo(objects)
-	memo.Admits = admitVerdict
 	return &Cluster{
 		api:     api,
-		memo:    memo,
-		parents: bounded.NewLRU[ID, record](bundles),
-		claims:  bounded.NewLRU[ID, seenClaim](bundles),
-		remains: bounded.NewLRU[ID, places](bundles),
+		memo:    apply.NewMemo(maxObjects),
+		recent:  newRecent(),
+		parents: bounded.NewLRU[ID, record](maxBundles),
+		claims:  bounded.NewLRU[ID, seenClaim](maxBundles),
+		remains: bounded.NewLRU[ID, places](maxBundles),
 	}
-}
-
-// admitVerdict holds back a CRD that is not established. A call awaits its CRDs, but
-// cannot see the status of one that a verdict settles.
-func admitVerdict(live object.Object, gvk schema.GroupVersionKind) bool {
-	if gvk.GroupKind() != kinds.CRD {
-		return true
-	}
-	pending, err := ready.Check(live, gvk)
-	return pending == "" && err == nil
 }
 
 func (c *Cluster) validate() error {

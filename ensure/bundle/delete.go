@@ -29,8 +29,9 @@ func Delete(ctx context.Context, cluster *Cluster, id ID, opts ...Option) (Repor
 		return Report{}, wrap("delete", id, err)
 	}
 	un := &uninstall{operation: op, gate: &gate{}}
-	err = un.run(ctx)
-	return reportOn(slices.Concat(un.unblocked, un.gate.doomed)), wrap("delete", id, err)
+	defer cluster.lastCalls.begin(id)(nil)
+	err = wrap("delete", id, un.run(ctx))
+	return un.reportOn(slices.Concat(un.unblocked, un.gate.doomed), err), err
 }
 
 // uninstall is one call of Delete.

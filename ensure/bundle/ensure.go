@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"slices"
+	"sync"
 
 	"k8s.io/apimachinery/pkg/runtime/schema"
 
@@ -11,6 +12,7 @@ import (
 	"github.com/kubekeep/kubekeep/internal/batch"
 	"github.com/kubekeep/kubekeep/internal/cleanup"
 	"github.com/kubekeep/kubekeep/internal/events"
+	"github.com/kubekeep/kubekeep/internal/mirror"
 )
 
 // Ensure makes the cluster hold objects as the bundle id. They may be typed,
@@ -35,7 +37,9 @@ func Ensure[T ensure.Object](ctx context.Context, cluster *Cluster, id ID, objec
 	}
 	in := &install{operation: op, crds: map[schema.GroupVersionKind]*member{}, readsAllPlaces: op.options.prune}
 	err = in.run(ctx, given)
-	return in.report(), in.cleanup(ctx), wrap("ensure", id, err)
+	in.recordEvents()
+	err = wrap("ensure", id, err)
+	return in.report(err), in.cleanup(ctx), err
 }
 
 // install is one call of Ensure.
@@ -64,11 +68,46 @@ type install struct {
 	// unblocked holds the webhooks that were pruned ahead of the rest.
 	unblocked []*member
 	recreates recreateGate
+	// config holds the given ConfigMaps and Secrets, once RestartOnChange needs them.
+	config      map[identity]*member
+	indexConfig sync.Once
 }
 
 func (in *install) run(ctx context.Context, objects []ensure.Object) error {
 	if err := in.prepare(ctx, objects); err != nil {
-		in.recordEvents()
+		return err
+	}
+	watch := mirror.Of(in.cluster)
+	if watch == nil {
+		defer in.holdMembers()
+		return in.runOnServer(ctx)
+	}
+	if in.idle(ctx, watch) {
+		return nil
+	}
+	var left *lastCall
+	end := in.cluster.lastCalls.begin(in.id)
+	defer func() { end(left) }()
+	err := in.runOnServer(ctx)
+	previewed := slices.ContainsFunc(in.located, func(m *member) bool { return m.job.Settings.DryRun })
+	if err == nil && !previewed && in.record.exists() {
+		left = in.left()
+	}
+	in.followPlaces(watch)
+	return err
+}
+
+// holdMembers lets the next call read only their metadata.
+func (in *install) holdMembers() {
+	for _, m := range in.located {
+		if m.live != nil && !m.job.Settings.DryRun && !metadataOnly(m.live) && !inOtherVersion(m) {
+			in.cluster.recent.add(m.ref(), m.live)
+		}
+	}
+}
+
+func (in *install) runOnServer(ctx context.Context) error {
+	if err := in.complete(); err != nil {
 		return err
 	}
 	if in.options.prune || in.options.rollback {
@@ -86,7 +125,6 @@ func (in *install) run(ctx context.Context, objects []ensure.Object) error {
 	} else {
 		err = in.giveUp(ctx, err)
 	}
-	in.recordEvents()
 	return err
 }
 
@@ -149,18 +187,18 @@ func (in *install) peekForSuccessor(ctx context.Context) error {
 	return in.checkLatest(r)
 }
 
-func (in *install) report() Report {
+func (in *install) report(err error) Report {
 	deleted := in.unblocked
 	if in.pruning {
 		deleted = append(deleted, filter(in.stale.doomed, func(m *member) bool { return !slices.Contains(in.unblocked, m) })...)
 	}
-	return reportOn(slices.Concat(in.members, deleted))
+	return in.reportOn(slices.Concat(in.members, deleted), err)
 }
 
 func (in *install) recordEvents() {
 	for _, m := range in.members {
 		reverted := m.change.Undone || (m.change.Action == Kept && !m.failed())
-		if m.job.Body != nil && !m.undecided() && !reverted {
+		if m.job.Settings.Recorder != nil && !m.undecided() && !reverted {
 			events.Record(m.job.Settings, m.ref(), m.outcome, failures([]*member{m}))
 		}
 	}

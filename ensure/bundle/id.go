@@ -58,6 +58,8 @@ func (id ID) manager() string { return labels.Value(parentPrefix + id.Namespace 
 // home is the bundle's own namespace, as an object.
 func (id ID) home() identity { return identity{kind: kinds.Namespace, name: id.Namespace} }
 
+func (id ID) parent() identity { return identity{kinds.ConfigMap, id.Namespace, id.parentName()} }
+
 // applySet is the KEP's digest of the parent's name, namespace, kind and group.
 func (id ID) applySet() string {
 	sum := sha256.Sum256([]byte(id.parentName() + "." + id.Namespace + ".ConfigMap."))

@@ -13,7 +13,6 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/sets"
 
-	"github.com/kubekeep/kubekeep/internal/apply"
 	"github.com/kubekeep/kubekeep/internal/kinds"
 	"github.com/kubekeep/kubekeep/internal/object"
 	"github.com/kubekeep/kubekeep/internal/quirks"
@@ -192,7 +191,7 @@ func (g *gate) inherits(m *member, labelled sets.Set[types.UID]) bool {
 	if m.place.GroupKind() == (schema.GroupKind{Kind: "Endpoints"}) { // they have no reference to their Service
 		return true
 	}
-	stamped := apply.NewOwner(g.op.manager, nil).Stamped(m.live)
+	stamped := g.op.owner().Stamped(m.live)
 	if keepMark(m.live) != "" || hasInitialValue(m.live) || (stamped && quirks.HoldsData(m.place.GroupVersionKind, m.live)) {
 		return false // too much would be lost by a wrong guess
 	}

@@ -2,12 +2,14 @@ package bundle
 
 import (
 	"context"
+	"crypto/rand"
 	"encoding/json"
 	"fmt"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 
+	"github.com/kubekeep/kubekeep/internal/kinds"
 	"github.com/kubekeep/kubekeep/internal/object"
 	"github.com/kubekeep/kubekeep/internal/remote"
 	"github.com/kubekeep/kubekeep/internal/resource"
@@ -17,6 +19,8 @@ const (
 	// initialAnnotation marks a Secret that holds the only copy of a value, for the
 	// calls that see it without the options that it was written with.
 	initialAnnotation = "kubekeep/initial"
+	// saltAnnotation is a Secret's random key for the digest of RestartOnChange.
+	saltAnnotation = "kubekeep/salt"
 	// bookkeeper is the field manager of the edits that are no part of a member's body.
 	bookkeeper = "kubekeep"
 )
@@ -25,21 +29,33 @@ func hasInitialValue(live object.Object) bool {
 	return live.GetAnnotations()[initialAnnotation] == "true"
 }
 
-// needsMark reports whether the member lacks the annotation. It is never removed, as
-// a rollback or an older replica may bring the value back. An object that CreateOnly
-// found is left as it is, unless this bundle made it.
-func (in *install) needsMark(m *member) bool {
-	return m.job.KeepsSecretValue() && !m.job.Settings.DryRun && !hasInitialValue(m.live) && object.WrittenBy(m.live, in.manager)
+// missingMarks returns the annotations that a Secret lacks. They are never removed, as
+// a rollback or an older replica may need them again.
+func (in *install) missingMarks(m *member) map[string]string {
+	if m.place.GroupKind() != kinds.Secret || m.job.Settings.DryRun || m.live == nil {
+		return nil
+	}
+	missing := map[string]string{}
+	// An object that CreateOnly found is not this bundle's to keep or delete.
+	if m.job.KeepsSecretValue() && !hasInitialValue(m.live) && object.WrittenBy(m.live, in.manager) {
+		missing[initialAnnotation] = "true"
+	}
+	if in.options.restartOnChange && m.live.GetAnnotations()[saltAnnotation] == "" {
+		missing[saltAnnotation] = rand.Text()
+	}
+	return missing
 }
+
+func (in *install) needsMark(m *member) bool { return len(in.missingMarks(m)) > 0 }
 
 // mark runs in the Secret's stage, so before any workload of the call can use it.
 func (in *install) mark(ctx context.Context, m *member) error {
-	if !in.needsMark(m) {
+	missing := in.missingMarks(m)
+	if len(missing) == 0 {
 		return nil
 	}
-	err := in.patchMetadata(ctx, m, map[string]any{"uid": m.live.GetUID(), "annotations": map[string]string{initialAnnotation: "true"}})
-	if err != nil {
-		return fmt.Errorf("annotate with %s: %w", initialAnnotation, err)
+	if err := in.patchMetadata(ctx, m, map[string]any{"uid": m.live.GetUID(), "annotations": missing}); err != nil {
+		return fmt.Errorf("annotate: %w", err)
 	}
 	return nil
 }

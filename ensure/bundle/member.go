@@ -104,12 +104,23 @@ func failures(members []*member) error {
 	return batch.Join(errs...)
 }
 
-func reportOn(members []*member) (report Report) {
+func (op *operation) reportOn(members []*member, err error) Report {
+	report := Report{namespace: op.id.Namespace, err: err}
 	report.Changes = slices.Grow(report.Changes, len(members))
 	for _, m := range members {
-		change := m.change
-		change.Action = cmp.Or(change.Action, Skipped)
-		report.Changes = append(report.Changes, change)
+		report.Changes = append(report.Changes, m.line())
 	}
 	return report
+}
+
+// line returns the member's line in the report.
+func (m *member) line() Change {
+	change := m.change
+	change.Action = cmp.Or(change.Action, Skipped)
+	gone := m.deleted() || (change.Undone && change.Action == ensure.Created)
+	if !gone {
+		change.live = m.live
+	}
+	change.settings = m.job.Settings
+	return change
 }

@@ -8,6 +8,7 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/sets"
 
+	"github.com/kubekeep/kubekeep/internal/apply"
 	"github.com/kubekeep/kubekeep/internal/batch"
 	"github.com/kubekeep/kubekeep/internal/resource"
 )
@@ -19,6 +20,9 @@ type operation struct {
 	id      ID
 	// applySet, selector and manager are derived from id.
 	applySet, selector, manager string
+
+	// owner is built when first needed, which an idle call spares.
+	owner func() apply.Owner
 
 	parent parent
 	// record is the parent as this call last read or wrote it.
@@ -45,13 +49,16 @@ func newOperation(cluster *Cluster, id ID, opts []Option) (*operation, error) {
 		return nil, err
 	}
 	applySet := id.applySet()
+	manager := id.manager()
+	owner := func() apply.Owner { return apply.NewOwner(manager, map[string]string{memberLabel: applySet}) }
 	return &operation{
+		owner:       sync.OnceValue(owner),
 		options:     o,
 		cluster:     cluster,
 		id:          id,
 		applySet:    applySet,
 		selector:    memberLabel + "=" + applySet,
-		manager:     id.manager(),
+		manager:     manager,
 		parent:      parent{id, cluster.api.Client(configMapsIn(id.Namespace), resource.Typed)},
 		controllers: o.controllers(),
 	}, nil
@@ -70,7 +77,7 @@ func (op *operation) announce(m *member) {
 	m.announced = true
 	op.reporting.Lock()
 	defer op.reporting.Unlock()
-	op.options.progress(m.change)
+	op.options.progress(m.line())
 }
 
 func (op *operation) each(members []*member, step func(*member)) {

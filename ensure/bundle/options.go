@@ -20,7 +20,7 @@ import (
 type Option func(*options)
 
 type options struct {
-	prune, adopt, allowDataLoss, waitReady, waitGone, dryRun, rollback bool
+	prune, adopt, allowDataLoss, waitReady, waitGone, dryRun, rollback, restartOnChange bool
 
 	rules       []rule
 	scheme      *runtime.Scheme
@@ -112,6 +112,12 @@ func DryRun() Option { return func(o *options) { o.dryRun = true } }
 // would keep, and restores the fields that it changed unless someone changed them
 // since. It undoes nothing once another call has written to the bundle.
 func RollbackOnError() Option { return func(o *options) { o.rollback = true } }
+
+// RestartOnChange restarts the Pods of a member Deployment, StatefulSet or DaemonSet
+// when the data changes of a member ConfigMap or Secret that they mount or take into
+// their environment. It puts a digest into the pod template, from which a reader
+// cannot test guesses at a Secret.
+func RestartOnChange() Option { return func(o *options) { o.restartOnChange = true } }
 
 // For applies opts to the objects that match accepts, or to all if it is nil.
 // Their waits happen after the last write. It reaches only the given objects, so

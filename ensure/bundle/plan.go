@@ -30,9 +30,12 @@ func (in *install) plan(ctx context.Context) (work bool, err error) {
 	if err := in.checkServed(ctx); err != nil {
 		return false, err
 	}
-	// Definitions come first, as a change to one may add the fields of its resources.
-	in.each(inTiers(in.located, definitions), func(m *member) { in.planOne(ctx, m) })
-	in.each(filter(in.located, func(m *member) bool { return m.tier != definitions }), func(m *member) { in.planOne(ctx, m) })
+	// A change to a CRD may add the fields of its resources, and one to a ConfigMap may
+	// change a workload, so those come first.
+	for _, first := range []bool{true, false} {
+		turn := filter(in.located, func(m *member) bool { return (m.tier == definitions || isConfig(m)) == first })
+		in.each(turn, func(m *member) { in.planOne(ctx, m) })
+	}
 	for _, m := range in.located {
 		if m.failed() && !errors.Is(m.change.Err, ensure.ErrTerminating) {
 			return false, failures(in.members)
@@ -132,13 +135,12 @@ func (in *install) planOne(ctx context.Context, m *member) {
 	switch {
 	case m.readErr != nil:
 		m.live = nil
-	case metadataOnly(m.live): // the Cluster remembers that this very version needs no write
-		err = m.job.CheckWritable(m.live)
-		m.inSync = ensure.Unchanged
-	case m.live != nil && m.mustRead:
+	case m.live != nil && (m.mustRead || !in.configIsFinal(m)):
 		err = m.job.CheckWritable(m.live)
 	case m.live != nil:
-		m.inSync, err = m.job.Settled(m.live)
+		if err = in.stampPods(m); err == nil {
+			m.inSync, err = m.job.Settled(m.live)
+		}
 	}
 	if err == nil && m.inSync == "" {
 		crd := in.crds[m.place.GroupVersionKind]

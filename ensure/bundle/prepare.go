@@ -22,7 +22,7 @@ import (
 	"github.com/kubekeep/kubekeep/internal/resource"
 )
 
-// prepare checks the objects and makes a member of each, with its place and its body.
+// prepare checks the objects and makes a member of each, with its place.
 func (in *install) prepare(ctx context.Context, objects []ensure.Object) error {
 	if in.options.prune {
 		if len(objects) == 0 {
@@ -39,6 +39,11 @@ func (in *install) prepare(ctx context.Context, objects []ensure.Object) error {
 		return err
 	}
 	in.checkNames()
+	return nil
+}
+
+// complete gives the members their bodies and clients.
+func (in *install) complete() error {
 	in.buildBodies()
 	if failures(in.located) != nil {
 		return failures(in.members)
@@ -68,13 +73,16 @@ func (in *install) identify(objects []ensure.Object) error {
 	if in.options.waitReady {
 		shared.Ready = ready.Check
 	}
+	in.members = make([]*member, 0, len(objects))
+	in.located = make([]*member, 0, len(objects))
 	for i, obj := range objects {
 		if object.IsNil(obj) {
 			return fmt.Errorf("objects[%d] is nil", i)
 		}
-		settings := new(shared)
+		settings := &shared
 		for _, rule := range in.options.rules {
 			if rule.match == nil || rule.match(obj) {
+				settings = new(*settings)
 				rule.applyTo(settings)
 			}
 		}
@@ -85,7 +93,7 @@ func (in *install) identify(objects []ensure.Object) error {
 		}
 		m := in.newMember(resource.Place{GroupVersionKind: gvk, Namespace: obj.GetNamespace()}, obj.GetName())
 		m.source = obj
-		m.job = apply.Job{Settings: settings, Memo: in.cluster.memo, SoleManager: true, Guard: in.guard}
+		m.job.Settings = settings
 		m.allowDataLoss = m.allowDataLoss || (settings.AllowDataLoss && !settings.Recreate)
 		in.members = append(in.members, m)
 	}
@@ -157,6 +165,7 @@ func (in *install) resolveInTime(ctx context.Context, at resource.Place) (meta.R
 // checkNames fails the members that are given twice or cannot have their names.
 func (in *install) checkNames() {
 	first := make(map[identity]int, len(in.members))
+	parent := in.id.parent()
 	valid := sets.New("", in.id.Namespace)
 	for i, m := range in.members {
 		earlier, twice := first[m.identity()]
@@ -164,7 +173,7 @@ func (in *install) checkNames() {
 		case m.failed():
 		case twice:
 			m.fail(fmt.Errorf("it is given twice, as objects[%d] and objects[%d]", earlier, i))
-		case m.identity() == identity{kinds.ConfigMap, in.id.Namespace, in.id.parentName()}:
+		case m.identity() == parent:
 			m.fail(errors.New("that is the name of the bundle's parent"))
 		case !valid.Has(m.place.Namespace):
 			if problems := validation.IsDNS1123Label(m.place.Namespace); len(problems) > 0 {
@@ -180,20 +189,21 @@ func (in *install) checkNames() {
 }
 
 func (in *install) buildBodies() {
-	owner := apply.NewOwner(in.manager, map[string]string{memberLabel: in.applySet})
 	batch.Each(len(in.located), runtime.GOMAXPROCS(0), func(i int) {
-		m := in.located[i]
-		if m.failed() {
-			return
-		}
-		body, err := apply.Prepare(m.ref(), owner, m.source, m.job.Settings)
-		if err != nil {
-			m.fail(err)
-			return
-		}
-		m.job.Body = body
-		if body.Aggregates() {
-			m.tier = aggregatedRoles
+		if m := in.located[i]; !m.failed() {
+			m.fail(in.buildBody(m))
 		}
 	})
+}
+
+func (in *install) buildBody(m *member, more ...apply.PodAnnotation) error {
+	body, err := apply.Prepare(m.ref(), in.owner(), m.source, m.job.Settings, more...)
+	if err != nil {
+		return err
+	}
+	m.job = apply.Job{Body: body, Settings: m.job.Settings, Client: m.job.Client, Memo: in.cluster.memo, SoleManager: true, Guard: in.guard, Offline: m.job.Offline}
+	if body.Aggregates() {
+		m.tier = aggregatedRoles
+	}
+	return nil
 }

@@ -132,12 +132,14 @@ func (op *operation) foundMember(at resource.Place, live object.Object) *member 
 	return m
 }
 
-// readGiven reads for Ensure. It reads a place as metadata if each member there
-// needed no write when last seen, and then gets those that have changed since.
+// readGiven reads for Ensure. It reads a place as metadata if the Cluster holds each
+// member there, and then gets those that have changed since.
 func (in *install) readGiven(ctx context.Context, where places) survey {
-	whole := placesOf(filter(in.located, func(m *member) bool {
-		return m.job.Settings.Ready != nil || !m.job.Expects()
-	}))
+	held := make(map[*member]object.Object, len(in.located))
+	for _, m := range in.located {
+		held[m] = in.cluster.recent.get(m.ref())
+	}
+	whole := placesOf(filter(in.located, func(m *member) bool { return held[m] == nil }))
 	listings := where.impatientListings(ctx)
 	byScope := make(map[scope]*listing, len(listings))
 	for _, l := range listings {
@@ -147,9 +149,14 @@ func (in *install) readGiven(ctx context.Context, where places) survey {
 		}
 	}
 	found := in.read(ctx, listings, in.located)
-	changed := filter(in.located, func(m *member) bool {
-		return metadataOnly(m.live) && !m.job.Remembers(m.live)
-	})
+	var changed []*member
+	for _, m := range filter(in.located, func(m *member) bool { return metadataOnly(m.live) }) {
+		if last := held[m]; last != nil && last.GetUID() == m.live.GetUID() && last.GetResourceVersion() == m.live.GetResourceVersion() {
+			m.live = last
+		} else {
+			changed = append(changed, m)
+		}
+	}
 	in.each(changed, func(m *member) { in.get(ctx, byScope[scopeOf(m.place)], m) })
 	return found
 }

@@ -9,6 +9,8 @@ import (
 
 	"github.com/kubekeep/kubekeep/ensure"
 	"github.com/kubekeep/kubekeep/internal/kinds"
+	"github.com/kubekeep/kubekeep/internal/object"
+	"github.com/kubekeep/kubekeep/internal/option"
 )
 
 // The actions that a bundle has besides those of package ensure.
@@ -38,6 +40,11 @@ type Change struct {
 	Undone bool
 	// Err is why the object failed, did not become ready or gone, or was not undone.
 	Err error
+
+	// live may be shared with the Cluster.
+	live object.Object
+	// settings are those of a given object.
+	settings *option.Settings
 }
 
 // String gives one line, such as "updated ConfigMap shop/settings: data.colour".
@@ -71,6 +78,10 @@ func (c Change) notable() bool {
 type Report struct {
 	// Changes holds the given objects in their order, then those deleted or kept.
 	Changes []Change
+
+	// namespace is the bundle's, and err the call's.
+	namespace string
+	err       error
 }
 
 // Count returns how many objects had one of these actions, not since undone.

@@ -101,6 +101,9 @@ func (in *install) rollBack(ctx context.Context) error {
 		default:
 			continue
 		}
+		if result != nil {
+			m.live = result.live
+		}
 		if left != nil {
 			m.change.Err = errors.Join(m.change.Err, fmt.Errorf("not undone: %w", left))
 		}
@@ -126,6 +129,7 @@ func (in *install) cleanup(ctx context.Context) ensure.Cleanup {
 	shared := in.shared
 	in.intent = nil // it would keep every body alive
 	return cleanup.UntilSuccess(func() error {
+		defer template.cluster.lastCalls.begin(template.id)(nil)
 		u := *template
 		u.created = nil
 		for _, m := range template.created {

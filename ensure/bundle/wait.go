@@ -87,9 +87,8 @@ func (in *install) awaitReady(ctx context.Context, members []*member) error {
 }
 
 func (in *install) awaitEstablished(ctx context.Context) error {
-	// One seen only as metadata has a verdict, which a CRD gets only once established.
 	crds := filter(inTiers(in.located, definitions), func(m *member) bool {
-		return !m.undecided() && !m.failed() && !metadataOnly(m.live)
+		return !m.undecided() && !m.failed()
 	})
 	waits := awaited{}
 	for _, m := range crds {

@@ -127,7 +127,9 @@ func (in *install) writeOne(ctx context.Context, m *member, lagging func(error) 
 	outcome := apply.Outcome{Action: m.inSync, Object: m.live}
 	var err error
 	if m.inSync == "" {
-		outcome, err = in.runJob(ctx, m, lagging)
+		if err = in.stampPods(m); err == nil {
+			outcome, err = in.runJob(ctx, m, lagging)
+		}
 	}
 	m.noteOutcome(outcome)
 	if err == nil {

@@ -50,13 +50,21 @@ type Body struct {
 	controller *metav1.OwnerReference
 }
 
+// PodAnnotation is one that a workload's pod template gets besides its own.
+type PodAnnotation struct{ Key, Value string }
+
 // Prepare checks desired and builds its body, without any request.
-func Prepare(ref object.Ref, owner Owner, desired object.Object, settings *option.Settings) (*Body, error) {
+func Prepare(ref object.Ref, owner Owner, desired object.Object, settings *option.Settings, more ...PodAnnotation) (*Body, error) {
 	b := &Body{Ref: ref, owner: owner, shape: tree.TypeOf(desired), quirks: quirks.Of(ref.GVK.GroupKind())}
 	if err := b.convert(desired); err != nil {
 		return nil, err
 	}
 	b.quirks.Rewrite(b.content)
+	for _, annotation := range more {
+		b.content["spec"] = tree.Clone(b.content["spec"])
+		template := tree.EnsureMap(tree.EnsureMap(b.content, "spec"), "template")
+		tree.EnsureMap(tree.EnsureMap(template, "metadata"), "annotations")[annotation.Key] = annotation.Value
+	}
 	if err := errors.Join(b.setController(settings), b.markInitial(settings.Initial)); err != nil {
 		return nil, err
 	}
@@ -126,6 +134,12 @@ func (b *Body) ownsStatus(live object.Object) bool {
 
 // Aggregates reports whether the body is a ClusterRole whose rules a controller sets.
 func (b *Body) Aggregates() bool { return quirks.Aggregates(b.Ref.GVK.GroupKind(), b.content) }
+
+// ReferencedConfig returns the ConfigMaps and Secrets that a workload's Pods read.
+func (b *Body) ReferencedConfig() []quirks.ConfigRef {
+	template := tree.Map(tree.Map(b.content["spec"])["template"])
+	return quirks.ReferencedConfig(tree.Map(template["spec"]))
+}
 
 // encode returns content as a whole object, with any further metadata.
 func (b *Body) encode(content map[string]any, extra map[string]string) ([]byte, error) {

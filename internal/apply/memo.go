@@ -5,7 +5,6 @@ import (
 	"time"
 
 	lru "github.com/hashicorp/golang-lru/v2"
-	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/kubekeep/kubekeep/internal/bounded"
@@ -21,8 +20,6 @@ const TrustWritesFor = time.Minute
 type Memo struct {
 	// Now is the clock.
 	Now func() time.Time
-	// Admits, if set, says which objects may be remembered.
-	Admits func(live object.Object, gvk schema.GroupVersionKind) bool
 
 	verdicts *lru.Cache[memoKey, verdict]
 }
@@ -57,25 +54,21 @@ func (j *Job) lastVerdict() (verdict, bool) {
 	return v, found && trusted && v.digest == j.Body.digest && slices.Equal(v.takeOver, j.Settings.TakeOver)
 }
 
-// Expects reports whether the object needed no write for this body when last seen.
-// Its metadata is then likely to be all that [Job.Remembers] needs.
-func (j *Job) Expects() bool {
-	_, holds := j.lastVerdict()
-	return holds
-}
-
 // Remembers reports whether this very version of the object needs no write.
 func (j *Job) Remembers(live object.Object) bool {
+	_, trusted := j.TrustsUntil(live)
+	return trusted
+}
+
+// TrustsUntil is [Job.Remembers], with the time when that ends, or zero if it does not.
+func (j *Job) TrustsUntil(live object.Object) (expires time.Time, trusted bool) {
 	v, holds := j.lastVerdict()
-	return holds && v.uid == live.GetUID() && v.resourceVersion == live.GetResourceVersion()
+	return v.expires, holds && v.uid == live.GetUID() && v.resourceVersion == live.GetResourceVersion()
 }
 
 func (j *Job) remember(live object.Object, proved bool) {
 	m := j.Memo
 	if m == nil || live.GetUID() == "" || live.GetResourceVersion() == "" {
-		return
-	}
-	if m.Admits != nil && !m.Admits(live, j.Body.Ref.GVK) {
 		return
 	}
 	v := verdict{uid: live.GetUID(), resourceVersion: live.GetResourceVersion(), digest: j.Body.digest, takeOver: j.Settings.TakeOver}

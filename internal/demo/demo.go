@@ -16,6 +16,7 @@ import (
 	"k8s.io/client-go/rest"
 	"k8s.io/client-go/tools/clientcmd"
 
+	"github.com/kubekeep/kubekeep/ensure/bundle"
 	"github.com/kubekeep/kubekeep/ensure/ensuretest"
 )
 
@@ -26,6 +27,14 @@ type Cluster struct {
 	Namespace string
 	Config    *rest.Config
 	Memory    *ensuretest.Cluster
+}
+
+// Bundles returns the cluster to pass to package bundle.
+func (c Cluster) Bundles() (*bundle.Cluster, error) {
+	if c.Memory != nil {
+		return c.Memory.Bundles, nil
+	}
+	return bundle.Connect(c.Config)
 }
 
 // InMemory returns an empty in-memory cluster.

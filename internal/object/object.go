@@ -12,6 +12,7 @@ import (
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	utiljson "k8s.io/apimachinery/pkg/util/json"
+	"k8s.io/apimachinery/pkg/util/resourceversion"
 
 	"github.com/kubekeep/kubekeep/internal/kinds"
 	"github.com/kubekeep/kubekeep/internal/tree"
@@ -111,4 +112,10 @@ func Items(list runtime.Object) (items []Object, err error) {
 		return nil
 	})
 	return items, err
+}
+
+// AtLeast reports whether one resourceVersion is known to be no older than another.
+func AtLeast(version, oldest string) bool {
+	order, err := resourceversion.CompareResourceVersion(version, oldest)
+	return err == nil && order >= 0
 }

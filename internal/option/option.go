@@ -8,6 +8,7 @@ import (
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/util/wait"
 
+	"github.com/kubekeep/kubekeep/internal/fingerprint"
 	"github.com/kubekeep/kubekeep/internal/object"
 )
 
@@ -55,6 +56,23 @@ func (s *Settings) Apply(o Option) {
 	if o.set != nil {
 		o.set(s)
 	}
+}
+
+// Fingerprint covers the settings that decide whether an object needs a write.
+func (s *Settings) Fingerprint() (sum fingerprint.Sum) {
+	if s.CreateOnly {
+		sum = sum.Text("CreateOnly")
+	}
+	if s.Controlled {
+		sum = sum.Text("Controlled")
+	}
+	if !object.IsNil(s.Parent) {
+		sum = sum.Text(string(s.Parent.GetUID()))
+	}
+	if len(s.Initial)+len(s.TakeOver)+len(s.RequiredLabels) > 0 {
+		sum = sum.Value(s.Initial).Value(s.TakeOver).Value(s.RequiredLabels)
+	}
+	return sum
 }
 
 // Deadline returns how long work that outlives the caller's context may take.

@@ -15,12 +15,12 @@ import (
 // newHandler reports each change to the objects with these keys, or to all if
 // there are none, and each change that undoes a recent one. It goes field by
 // field, as a rival may also stamp each of its edits with a counter.
-func newHandler(l listener, keys sets.Set[string]) cache.ResourceEventHandler {
+func newHandler(l listener, keyOf cache.KeyFunc, keys sets.Set[string]) cache.ResourceEventHandler {
 	const remembered = 64
 	// left holds digests of the values that each object's fields last had.
 	left := bounded.NewLRU[string, []string](4096)
 	see := func(obj any, changes func() []tree.Change) {
-		key, err := cache.DeletionHandlingMetaNamespaceKeyFunc(obj)
+		key, err := keyOf(obj)
 		if err != nil || len(keys) > 0 && !keys.Has(key) {
 			return
 		}

@@ -12,11 +12,13 @@ import (
 	"k8s.io/apimachinery/pkg/watch"
 	"k8s.io/client-go/tools/cache"
 
+	"github.com/kubekeep/kubekeep/internal/mirror"
 	"github.com/kubekeep/kubekeep/internal/object"
 	"github.com/kubekeep/kubekeep/labels"
 )
 
-// Source is a set of objects to watch. Make one with [Object], [Selected] or [Informer].
+// Source is a set of objects to watch. Make one with [Object], [Selected], [Informer]
+// or [Bundle].
 type Source struct {
 	name    string
 	run     func(context.Context, listener) error
@@ -61,7 +63,7 @@ func Informer(informer cache.SharedInformer, keys ...string) Source {
 		return Source{invalid: errors.New("the informer is nil")}
 	}
 	return Source{name: "informer", run: func(ctx context.Context, l listener) error {
-		registration, err := informer.AddEventHandler(newHandler(l, sets.New(keys...)))
+		registration, err := informer.AddEventHandler(newHandler(l, cache.DeletionHandlingMetaNamespaceKeyFunc, sets.New(keys...)))
 		if err != nil {
 			return err
 		}
@@ -99,15 +101,9 @@ func watched[L runtime.Object](c Client[L], name string, selection metav1.ListOp
 			},
 		}
 		_, informer := cache.NewInformerWithOptions(cache.InformerOptions{
-			Logger: new(logr.FromContextOrDiscard(ctx)), ListerWatcher: listFirst{connect}, Handler: newHandler(l, nil),
+			Logger: new(logr.FromContextOrDiscard(ctx)), ListerWatcher: mirror.ListFirst{ListWatch: connect}, Handler: newHandler(l, cache.DeletionHandlingMetaNamespaceKeyFunc, nil),
 		})
 		informer.RunWithContext(ctx)
 		return nil
 	}}
 }
-
-// listFirst makes an informer list and then watch. Streaming its initial state
-// instead would hide each fresh start from the keeper, and hangs on fakes.
-type listFirst struct{ *cache.ListWatch }
-
-func (listFirst) IsWatchListSemanticsUnSupported() bool { return true }

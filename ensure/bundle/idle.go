@@ -1,0 +1,196 @@
+package bundle
+
+import (
+	"context"
+	"slices"
+	"time"
+
+	"k8s.io/apimachinery/pkg/util/sets"
+
+	"github.com/kubekeep/kubekeep/ensure"
+	"github.com/kubekeep/kubekeep/internal/apply"
+	"github.com/kubekeep/kubekeep/internal/fingerprint"
+	"github.com/kubekeep/kubekeep/internal/mirror"
+)
+
+// idle reports whether the watch shows that the call has nothing to do, and then
+// completes the report. It makes no request, and builds the body only of a member that
+// has changed or is given differently. In any doubt the call goes to the server, so
+// nothing is ever written or deleted on the word of the watch.
+func (in *install) idle(ctx context.Context, watch *mirror.Mirror) bool {
+	last, _ := in.cluster.lastCalls.calls.Get(in.id)
+	sameMembers := last == nil || last.versions == nil || len(last.versions) == len(in.located)+1
+	usable := ctx.Err() == nil && !in.options.dryRun && !slices.ContainsFunc(in.members, (*member).failed)
+	if !usable || !sameMembers || (last != nil && last.unknown) {
+		return false
+	}
+	entries, found := in.lookUp(watch, last)
+	if !found || !in.recordFits(watch, last) || !in.allInSync(entries) || !in.allReady() {
+		return false
+	}
+	if in.options.prune && !in.nothingToPrune(ctx, watch) {
+		return false
+	}
+	if last != nil && last.versions != nil {
+		in.cluster.lastCalls.caughtUp(in.id, last)
+	}
+	for _, m := range in.members {
+		m.change.Action = ensure.Unchanged
+		if m.job.Settings.CreateOnly {
+			m.change.Action = ensure.Exists
+		}
+		m.outcome = apply.Outcome{Action: m.change.Action, Object: m.live}
+		in.announce(m)
+	}
+	if in.pruning {
+		for _, m := range in.stale.doomed {
+			in.announce(m)
+		}
+	}
+	return true
+}
+
+// lookUp gives each member its live object. It asks for every kind, so that their
+// watches all start at once.
+func (in *install) lookUp(watch *mirror.Mirror, last *lastCall) (entries []*mirror.Entry, found bool) {
+	entries = make([]*mirror.Entry, len(in.located))
+	found = true
+	for i, m := range in.located {
+		if kind := watch.Follow(m.place, memberLabel); kind != nil {
+			entries[i] = kind.Get(m.place.Namespace, m.name())
+		}
+		entry := entries[i]
+		if entry == nil || entry.Set != in.applySet || metadataOnly(entry.Object) || !last.shows(m.identity(), entry.Object) {
+			found = false
+			continue
+		}
+		m.live = entry.Object
+	}
+	return entries, found
+}
+
+// recordFits reports whether the parent is as a call that had finished would leave it.
+func (in *install) recordFits(watch *mirror.Mirror, last *lastCall) bool {
+	parents := watch.Follow(configMapsIn(in.id.Namespace), idLabel)
+	if parents == nil {
+		return false
+	}
+	entry := parents.Get(in.id.Namespace, in.id.parentName())
+	if entry == nil || !last.shows(in.id.parent(), entry.Object) {
+		return false
+	}
+	var err error
+	in.record, err = in.parent.decode(entry.Object)
+	if err != nil || in.record.claim != "" || in.record.deleted || in.mustSupersede() {
+		return false
+	}
+	return !slices.ContainsFunc(in.located, func(m *member) bool {
+		_, recorded := in.record.places[scopeOf(m.place)]
+		return !recorded
+	})
+}
+
+func (in *install) allInSync(entries []*mirror.Entry) bool {
+	var config fingerprint.Sum
+	if in.options.restartOnChange {
+		for i, m := range in.located {
+			if isConfig(m) {
+				config = config.Text(m.name()).Text(entries[i].Content.Version)
+			}
+		}
+	}
+	for i, m := range in.located {
+		given := in.fingerprintOf(m, config)
+		verdict := entries[i].Content.Verdict.Load()
+		known := verdict != nil && verdict.Given == given && (verdict.Expires.IsZero() || time.Now().Before(verdict.Expires))
+		if !known {
+			if verdict = in.compare(m, given); verdict == nil {
+				return false
+			}
+			entries[i].Content.Verdict.Store(verdict)
+		}
+	}
+	return true
+}
+
+// fingerprintOf covers all that a member's verdict depends on, but for its live object.
+func (in *install) fingerprintOf(m *member, config fingerprint.Sum) fingerprint.Sum {
+	sum := m.job.Settings.Fingerprint().Value(m.source)
+	if in.options.restartOnChange {
+		sum = sum.Number(1)
+		if restarts(m) {
+			sum = sum.Number(uint64(config))
+		}
+	}
+	return sum
+}
+
+// compare returns the verdict on a member that needs no write, or nil.
+func (in *install) compare(m *member, given fingerprint.Sum) *mirror.Verdict {
+	if in.buildBody(m) != nil || in.stampPods(m) != nil || in.needsMark(m) || m.job.CheckWritable(m.live) != nil {
+		return nil
+	}
+	proof := m.job
+	proof.Memo = nil
+	if action, _ := proof.Settled(m.live); action != "" {
+		return &mirror.Verdict{Given: given}
+	}
+	if expires, trusted := m.job.TrustsUntil(m.live); trusted {
+		return &mirror.Verdict{Given: given, Expires: expires}
+	}
+	return nil
+}
+
+// allReady reports whether the call would wait for nothing.
+func (in *install) allReady() bool {
+	return !slices.ContainsFunc(in.located, func(m *member) bool {
+		if m.job.Settings.Ready == nil && m.tier != definitions {
+			return false
+		}
+		pending, err := readinessOf(m.job.Settings)(m.live, m.place.GroupVersionKind)
+		return pending != "" || err != nil
+	})
+}
+
+// nothingToPrune reports whether every other member is one to keep.
+func (in *install) nothingToPrune(ctx context.Context, watch *mirror.Mirror) bool {
+	count := 0
+	for _, at := range in.record.places {
+		kind := watch.Follow(at, memberLabel)
+		if kind == nil {
+			return false
+		}
+		here := kind.Count(in.applySet, at.Namespace)
+		if here == 0 { // the place is to be dropped
+			return false
+		}
+		count += here
+	}
+	if count == len(in.located) {
+		return true
+	}
+	if in.complete() != nil {
+		return false
+	}
+	given := sets.New[identity]()
+	for _, m := range in.located {
+		given.Insert(m.identity())
+	}
+	var others []*member
+	for _, at := range in.record.places.sorted() {
+		kind := watch.Follow(at, memberLabel)
+		if kind == nil {
+			return false
+		}
+		for _, obj := range kind.List(in.applySet, at.Namespace) {
+			if m := in.foundMember(at, obj); !given.Has(m.identity()) {
+				others = append(others, m)
+			}
+		}
+	}
+	in.stale = in.newGate(others, in.located, survey{})
+	in.stale.pruning = true
+	in.stale.sift(ctx)
+	in.pruning = !slices.ContainsFunc(in.stale.doomed, func(m *member) bool { return m.change.Action != Kept })
+	return in.pruning
+}

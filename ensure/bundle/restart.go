@@ -1,0 +1,83 @@
+package bundle
+
+import (
+	"crypto/hmac"
+	"crypto/sha256"
+	"encoding/json"
+	"fmt"
+	"slices"
+
+	"github.com/kubekeep/kubekeep/internal/apply"
+	"github.com/kubekeep/kubekeep/internal/kinds"
+	"github.com/kubekeep/kubekeep/internal/tree"
+)
+
+// configAnnotation is the digest, in a pod template, of the members that it refers to.
+const configAnnotation = "kubekeep/config"
+
+func isConfig(m *member) bool {
+	return m.place.GroupKind() == kinds.ConfigMap || m.place.GroupKind() == kinds.Secret
+}
+
+// restarts reports whether the member replaces its Pods when their template changes.
+func restarts(m *member) bool {
+	gk := m.place.GroupKind()
+	return gk == kinds.Deployment || gk == kinds.StatefulSet || gk == kinds.DaemonSet
+}
+
+// configOf returns the members that a workload's Pods read, if they are to restart.
+func (in *install) configOf(m *member) []*member {
+	if !in.options.restartOnChange || !restarts(m) {
+		return nil
+	}
+	in.indexConfig.Do(func() {
+		in.config = map[identity]*member{}
+		for _, config := range filter(in.located, isConfig) {
+			in.config[config.identity()] = config
+		}
+	})
+	var found []*member
+	for _, ref := range m.job.Body.ReferencedConfig() {
+		if config := in.config[identity{ref.Kind, m.place.Namespace, ref.Name}]; config != nil {
+			found = append(found, config)
+		}
+	}
+	return found
+}
+
+// stampPods builds a workload's body again, with the digest of its config as last seen.
+// It goes by the live values, as a given one that is Initial may differ on each call.
+func (in *install) stampPods(m *member) error {
+	config := in.configOf(m)
+	if len(config) == 0 {
+		return nil
+	}
+	digests := map[string]any{}
+	for _, c := range config {
+		if c.live == nil {
+			return fmt.Errorf("its Pods read %s, which could not be written or read", c.ref())
+		}
+		salt := c.live.GetAnnotations()[saltAnnotation]
+		if salt == "" && c.ref().IsSecret() && !m.job.Settings.DryRun {
+			return fmt.Errorf("its Pods read %s, which could not be annotated", c.ref())
+		}
+		content, err := tree.Observed(c.live)
+		if err != nil {
+			return err
+		}
+		data, err := json.Marshal([]any{content["data"], content["binaryData"]}) // the same, typed or not
+		if err != nil {
+			return err
+		}
+		// Without a Secret's salt, a reader of the workload cannot test guesses at its values.
+		digest := hmac.New(sha256.New, []byte(salt))
+		digest.Write(data)
+		digests[c.ref().String()] = digest.Sum(nil)
+	}
+	return in.buildBody(m, apply.PodAnnotation{Key: configAnnotation, Value: tree.Hash(digests)})
+}
+
+// configIsFinal reports whether the plan leaves a workload's config as it was read.
+func (in *install) configIsFinal(m *member) bool {
+	return !slices.ContainsFunc(in.configOf(m), func(c *member) bool { return c.inSync == "" || in.needsMark(c) })
+}

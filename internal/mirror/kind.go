@@ -1,0 +1,76 @@
+package mirror
+
+import (
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"k8s.io/apimachinery/pkg/types"
+
+	"github.com/kubekeep/kubekeep/internal/fingerprint"
+	"github.com/kubekeep/kubekeep/internal/object"
+)
+
+// Kind is the copy of one kind, in one namespace or in all.
+type Kind struct {
+	mirror *Mirror
+	from   source
+	// current is set while a watch is open.
+	current atomic.Bool
+	failure atomic.Pointer[error]
+
+	mu      sync.RWMutex
+	entries map[types.NamespacedName]*Entry
+	// names holds those of each set's objects in each namespace, in order.
+	names map[group][]string
+}
+
+type group struct{ set, namespace string }
+
+// Entry is one version of an object, which must not be changed.
+type Entry struct {
+	Object object.Object
+	// Set is the value of its label.
+	Set string
+	// Content is shared with the versions that differ only in their status.
+	Content *Content
+}
+
+// Content stands for an object apart from its status.
+type Content struct {
+	// Version is the resourceVersion at which it was first seen.
+	Version string
+	// Verdict is for the mirror's user to set.
+	Verdict atomic.Pointer[Verdict]
+}
+
+// Verdict says that the object needs no write for what has this fingerprint.
+type Verdict struct {
+	Given fingerprint.Sum
+	// Expires is zero if it never does.
+	Expires time.Time
+}
+
+// Get returns the entry of an object, or nil.
+func (k *Kind) Get(namespace, name string) *Entry {
+	k.mu.RLock()
+	defer k.mu.RUnlock()
+	return k.entries[types.NamespacedName{Namespace: namespace, Name: name}]
+}
+
+// Count returns how many objects a set has in a namespace.
+func (k *Kind) Count(set, namespace string) int {
+	k.mu.RLock()
+	defer k.mu.RUnlock()
+	return len(k.names[group{set, namespace}])
+}
+
+// List returns them, by name.
+func (k *Kind) List(set, namespace string) (objects []object.Object) {
+	k.mu.RLock()
+	defer k.mu.RUnlock()
+	for _, name := range k.names[group{set, namespace}] {
+		objects = append(objects, k.entries[types.NamespacedName{Namespace: namespace, Name: name}].Object)
+	}
+	return objects
+}

@@ -1,0 +1,165 @@
+// Package mirror keeps a copy of the objects that carry a label, with one client-go
+// reflector for each kind in use. The label's value sorts them into sets.
+package mirror
+
+import (
+	"context"
+	"errors"
+	"maps"
+	"slices"
+	"sync"
+
+	"github.com/go-logr/logr"
+	"k8s.io/client-go/tools/cache"
+
+	"github.com/kubekeep/kubekeep/internal/object"
+	"github.com/kubekeep/kubekeep/internal/resource"
+)
+
+// Mirror is safe for concurrent use. Its goroutines end with its context.
+type Mirror struct {
+	ctx context.Context
+	api resource.API
+	// namespaces is empty for all.
+	namespaces []string
+	// isOwn picks the objects that are held whole.
+	isOwn    func(object.Object) bool
+	managers *sharedManagers
+
+	mu          sync.RWMutex
+	kinds       map[source]*Kind
+	subscribers map[string]map[*Subscriber]struct{}
+}
+
+// source is what one reflector follows.
+type source struct {
+	place resource.Place
+	label string
+}
+
+// New returns a mirror of these namespaces, or of all. Of an object that isOwn does
+// not pick it holds only the metadata.
+func New(ctx context.Context, api resource.API, namespaces []string, isOwn func(object.Object) bool) *Mirror {
+	return &Mirror{
+		// Without a logger in the context, client-go would fall back to klog's own.
+		ctx:         logr.NewContext(ctx, logr.FromContextOrDiscard(ctx)),
+		api:         api,
+		namespaces:  slices.Clone(namespaces),
+		isOwn:       isOwn,
+		managers:    newSharedManagers(),
+		kinds:       map[source]*Kind{},
+		subscribers: map[string]map[*Subscriber]struct{}{},
+	}
+}
+
+// Follow returns the copy of the objects at a place that have the label, and starts
+// it if this is its first use. It returns nil unless the copy is being kept current.
+func (m *Mirror) Follow(at resource.Place, label string) *Kind {
+	if len(m.namespaces) == 0 {
+		at.Namespace = ""
+	}
+	covered := at.Namespace == "" || slices.Contains(m.namespaces, at.Namespace)
+	if !covered || m.ctx.Err() != nil {
+		return nil
+	}
+	from := source{at, label}
+	m.mu.RLock()
+	kind := m.kinds[from]
+	m.mu.RUnlock()
+	if kind == nil {
+		kind = m.start(from)
+	}
+	if !kind.current.Load() {
+		return nil
+	}
+	return kind
+}
+
+func (m *Mirror) start(from source) *Kind {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	if m.kinds[from] == nil {
+		kind := &Kind{mirror: m, from: from}
+		m.kinds[from] = kind
+		go func() {
+			kind.run()
+			m.mu.Lock()
+			defer m.mu.Unlock()
+			delete(m.kinds, from)
+		}()
+	}
+	return m.kinds[from]
+}
+
+// Subscriber is told what happens to one set. Its functions must not block.
+type Subscriber struct {
+	// Label is the one whose objects go to Handler.
+	Label   string
+	Handler cache.ResourceEventHandler
+	// Missed is called when something else may have happened: after a fresh list, and
+	// when an object with another label is deleted.
+	Missed func()
+	// Connected gets the reason why some kind cannot be followed, or nil.
+	Connected func(error)
+}
+
+// Subscribe tells s of the objects whose label has the value set, until stop is called.
+func (m *Mirror) Subscribe(set string, s *Subscriber) (stop func()) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	if m.subscribers[set] == nil {
+		m.subscribers[set] = map[*Subscriber]struct{}{}
+	}
+	m.subscribers[set][s] = struct{}{}
+	return func() {
+		m.mu.Lock()
+		defer m.mu.Unlock()
+		delete(m.subscribers[set], s)
+		if len(m.subscribers[set]) == 0 {
+			delete(m.subscribers, set)
+		}
+	}
+}
+
+// Done is closed when the mirror ends.
+func (m *Mirror) Done() <-chan struct{} { return m.ctx.Done() }
+
+func (m *Mirror) subscribersOf(set string) []*Subscriber {
+	m.mu.RLock()
+	defer m.mu.RUnlock()
+	return slices.Collect(maps.Keys(m.subscribers[set]))
+}
+
+func (m *Mirror) allSubscribers() (all []*Subscriber) {
+	m.mu.RLock()
+	defer m.mu.RUnlock()
+	for _, subscribers := range m.subscribers {
+		all = slices.AppendSeq(all, maps.Keys(subscribers))
+	}
+	return all
+}
+
+// failures joins the reasons why kinds cannot be followed.
+func (m *Mirror) failures() error {
+	m.mu.RLock()
+	defer m.mu.RUnlock()
+	var errs []error
+	for _, kind := range m.kinds {
+		if err := kind.failure.Load(); err != nil {
+			errs = append(errs, *err)
+		}
+	}
+	return errors.Join(errs...)
+}
+
+// Holder is embedded by a public type, to give its mirror to this module's other
+// packages without exporting it.
+type Holder struct{ held *Mirror }
+
+// Hold returns a holder of m.
+func Hold(m *Mirror) Holder { return Holder{m} }
+
+func (h Holder) mirror() *Mirror { return h.held }
+
+// Of returns the mirror of a type that embeds a [Holder], or nil.
+func Of(holder interface{ mirror() *Mirror }) *Mirror { return holder.mirror() }
