@@ -19,8 +19,8 @@ import (
 	"github.com/kubekeep/kubekeep/ensure"
 	"github.com/kubekeep/kubekeep/ensure/bundle"
 	"github.com/kubekeep/kubekeep/ensure/ensuretest"
-	"github.com/kubekeep/kubekeep/internal/test/contract"
 	"github.com/kubekeep/kubekeep/internal/kinds"
+	"github.com/kubekeep/kubekeep/internal/test/contract"
 	"github.com/kubekeep/kubekeep/labels"
 )
 

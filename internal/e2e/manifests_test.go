@@ -18,8 +18,8 @@ import (
 
 	"github.com/kubekeep/kubekeep/ensure"
 	"github.com/kubekeep/kubekeep/ensure/bundle"
-	"github.com/kubekeep/kubekeep/internal/test/contract"
 	"github.com/kubekeep/kubekeep/internal/e2e/corpus"
+	"github.com/kubekeep/kubekeep/internal/test/contract"
 )
 
 func eachManifest(t *testing.T, test func(t *testing.T, file corpus.File)) {

@@ -17,9 +17,9 @@ import (
 	"github.com/kubekeep/kubekeep/ensure"
 	"github.com/kubekeep/kubekeep/ensure/bundle"
 	"github.com/kubekeep/kubekeep/ensure/manifest"
-	"github.com/kubekeep/kubekeep/internal/test/contract"
 	"github.com/kubekeep/kubekeep/internal/e2e/corpus"
 	"github.com/kubekeep/kubekeep/internal/kinds"
+	"github.com/kubekeep/kubekeep/internal/test/contract"
 	"github.com/kubekeep/kubekeep/labels"
 )
 

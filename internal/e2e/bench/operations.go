@@ -15,8 +15,8 @@ import (
 	"github.com/kubekeep/kubekeep/ensure"
 	"github.com/kubekeep/kubekeep/ensure/bundle"
 	"github.com/kubekeep/kubekeep/internal/batch"
-	"github.com/kubekeep/kubekeep/internal/test/contract"
 	"github.com/kubekeep/kubekeep/internal/simulate"
+	"github.com/kubekeep/kubekeep/internal/test/contract"
 	"github.com/kubekeep/kubekeep/labels"
 )
 
