@@ -3,6 +3,7 @@ package ensure_test
 import (
 	"fmt"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/require"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
@@ -39,6 +40,7 @@ func TestReadiness(t *testing.T) {
 		"apiVersion: v1, kind: Pod, status: {phase: Failed}":                                                                                                                    failure,
 		"apiVersion: v1, kind: Pod, status: {phase: Unknown}":                                                                                                                   "does not report",
 		"apiVersion: apps/v1, kind: Deployment, spec: {paused: true}":                                                                                                           "not ready",
+		claim + ", spec: {storageClassName: a}":                                                                                                                                 "not Bound",
 		claim + ", spec: {storageClassName: ''}":                                                                                                                                "not Bound",
 		claim + ", spec: {storageClassName: a, volumeName: b}":                                                                                                                  "not Bound",
 		claim + ", spec: {storageClassName: a}, status: {phase: Lost}":                                                                                                          failure,
@@ -55,6 +57,22 @@ func TestReadiness(t *testing.T) {
 		require.Contains(t, pending, want, text)
 		require.Equal(t, want == "", pending == "", text)
 	}
+}
+
+func TestAFailedRolloutIsPendingOnlyJustAfterAWrite(t *testing.T) {
+	writtenAt := func(moment time.Time) error {
+		text := fmt.Sprintf(`{apiVersion: apps/v1, kind: Deployment, metadata: {name: a, generation: 2,
+			managedFields: [{manager: a, operation: Apply, time: %q, fieldsType: FieldsV1, fieldsV1: {"f:spec": {"f:template": {"f:spec": {}}}}}]},
+			spec: {progressDeadlineSeconds: 600},
+			status: {observedGeneration: 2, conditions: [{type: Progressing, status: "False", reason: ProgressDeadlineExceeded, lastUpdateTime: "2020-01-01T00:00:00Z"}]}}`,
+			moment.Format(time.RFC3339))
+		obj := &unstructured.Unstructured{}
+		require.NoError(t, yaml.Unmarshal([]byte(text), &obj.Object))
+		_, err := ensure.Readiness(obj)
+		return err
+	}
+	require.NoError(t, writtenAt(time.Now()))
+	require.ErrorIs(t, writtenAt(time.Now().Add(-time.Hour)), ensure.ErrFailed)
 }
 
 func ExampleReadiness() {

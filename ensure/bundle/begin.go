@@ -56,44 +56,48 @@ func (op *operation) begin(ctx context.Context, t task) error {
 }
 
 func (op *operation) tryToBegin(ctx context.Context, t task) error {
-	if err := op.readRecord(ctx); err != nil {
+	remembered, err := op.readRecord(ctx)
+	if err != nil {
 		return err
 	}
 	work, err := t.plan(ctx)
 	if err != nil {
 		return err
 	}
-	if work || op.claim.fence.wrote.Load() { // what was written with no claim must supersede too
+	work = work || op.claim.fence.wrote.Load() // what was written with no claim must supersede too
+	// The reads were not of one moment, so they prove nothing if a writer came between.
+	// The claim would show that too, but a stale memory must not cost a write.
+	if !op.options.dryRun && (remembered || !work) {
+		after, err := op.parent.read(ctx)
+		if err != nil {
+			return err
+		}
+		if !after.says(op.record) {
+			return errOvertaken
+		}
+		if !work {
+			op.noteRecord(after)
+		}
+	}
+	if work {
 		return t.start(ctx)
 	}
-	if op.options.dryRun {
-		return nil
-	}
-	// The reads were not of one moment, so they prove nothing if a writer came between.
-	after, err := op.parent.read(ctx)
-	if err == nil && !after.says(op.record) {
-		return errOvertaken
-	}
-	if err == nil {
-		op.noteRecord(after)
-	}
-	return err
+	return nil
 }
 
 // readRecord starts from the parent that the Cluster remembers, if it does. That is
-// safe, as the claim or the second read shows whether it still holds.
-func (op *operation) readRecord(ctx context.Context) (err error) {
-	remembered, known := op.cluster.parents.Get(op.id)
-	if known && !op.options.dryRun {
+// safe, as a read after the plan shows whether it still holds.
+func (op *operation) readRecord(ctx context.Context) (remembered bool, err error) {
+	if r, known := op.cluster.parents.Get(op.id); known && !op.options.dryRun {
 		op.cluster.parents.Remove(op.id)
-		op.record = remembered
-		return nil
+		op.record = r
+		return true, nil
 	}
 	op.record, err = op.awaitFree(ctx)
 	if op.record.exists() {
 		op.cluster.remains.Remove(op.id)
 	}
-	return err
+	return false, err
 }
 
 // noteRecord takes r as the parent's latest state, also for the next call.

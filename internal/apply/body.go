@@ -48,6 +48,8 @@ type Body struct {
 	digest     string
 	initial    []tree.Path
 	controller *metav1.OwnerReference
+	// nullTimestamps were removed from content.
+	nullTimestamps []tree.Path
 }
 
 // PodAnnotation is one that a workload's pod template gets besides its own.
@@ -73,7 +75,7 @@ func Prepare(ref object.Ref, owner Owner, desired object.Object, settings *optio
 	if kinds.BuiltIn(ref.GVK) {
 		b.content = b.quirks.Clean(b.content)
 	} else {
-		b.content = quirks.CleanCustom(b.content)
+		b.content, b.nullTimestamps = quirks.CleanCustom(b.content)
 	}
 	// A digest of a Secret would let whoever sees its metadata guess its values.
 	metadata := tree.Map(b.content["metadata"])

@@ -51,6 +51,11 @@ func (b *Body) draftFor(live object.Object) (*draft, error) {
 			return nil, err
 		}
 	}
+	for _, path := range b.nullTimestamps { // a schema that keeps unknown fields stores them
+		if value, stored := path.Get(d.observed); stored && value == nil {
+			d.take(path, d.observed)
+		}
+	}
 	digest, notes, _ := strings.Cut(b.stampOn(live), ".")
 	d.sameBody = digest == b.digest
 	var noted sets.Set[string]
@@ -71,6 +76,15 @@ func (d *draft) own() map[string]any {
 		d.copied = true
 	}
 	return d.content
+}
+
+// take sets a field to what source has there, or removes it if that is nothing.
+func (d *draft) take(path tree.Path, source map[string]any) {
+	if value, present := path.Get(source); present {
+		path.Replace(d.own(), value)
+	} else {
+		path.Remove(d.own())
+	}
 }
 
 func (d *draft) note(note string) {

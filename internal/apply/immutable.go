@@ -2,6 +2,7 @@ package apply
 
 import (
 	"context"
+	"maps"
 	"slices"
 
 	"github.com/kubekeep/kubekeep/internal/match"
@@ -42,20 +43,43 @@ func (w *write) keepOwnedValues(_ context.Context, refusal error) bool {
 
 // keepBlamedValues takes from the live object each field that is still refused, as
 // one is that someone could set once.
-func (w *write) keepBlamedValues(_ context.Context, refusal error) bool {
+func (w *write) keepBlamedValues(ctx context.Context, refusal error) bool {
 	if !isImmutable(refusal) || !w.liveValuesStand(refusal) {
 		return false
 	}
+	wanted := tree.Clone(w.draft.content)
+	var suspects []tree.Path
 	for _, cause := range remote.Causes(refusal) {
-		path, found := tree.Resolve(w.draft.content, cause.Field)
-		if !found || len(path) == 0 || !quirks.IsImmutable(cause) {
-			continue
+		path, found := tree.Resolve(wanted, cause.Field)
+		if found && len(path) > 0 && quirks.IsImmutable(cause) {
+			suspects = append(suspects, differences(wanted, w.draft.observed, path)...)
 		}
-		if value, present := path.Get(w.draft.observed); present {
-			path.Replace(w.draft.own(), value)
-		} else {
-			path.Remove(w.draft.own())
+	}
+	for _, path := range suspects {
+		w.draft.take(path, w.draft.observed)
+	}
+	// A rule may blame all of spec for one field, so each other gets its repair back.
+	for _, path := range suspects {
+		w.draft.take(path, wanted)
+		if _, err := w.trial().send(ctx); err != nil {
+			w.draft.take(path, w.draft.observed)
 		}
 	}
 	return true
+}
+
+// differences returns the paths, at or below path, where live lacks wanted's value.
+func differences(wanted, live map[string]any, path tree.Path) (paths []tree.Path) {
+	want, _ := path.Get(wanted)
+	have, _ := path.Get(live)
+	if tree.Equal(want, have) {
+		return nil
+	}
+	if tree.Map(want) == nil || tree.Map(have) == nil {
+		return []tree.Path{path}
+	}
+	for _, name := range slices.Sorted(maps.Keys(tree.Map(want))) {
+		paths = append(paths, differences(wanted, live, append(slices.Clip(path), tree.Step{Key: name}))...)
+	}
+	return paths
 }

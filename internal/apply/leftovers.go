@@ -6,10 +6,12 @@ import (
 	"slices"
 	"strings"
 
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/util/validation/field"
 	"sigs.k8s.io/structured-merge-diff/v6/fieldpath"
 
+	"github.com/kubekeep/kubekeep/internal/kinds"
 	"github.com/kubekeep/kubekeep/internal/object"
 	"github.com/kubekeep/kubekeep/internal/quirks"
 	"github.com/kubekeep/kubekeep/internal/remote"
@@ -31,7 +33,7 @@ type leftoverSearch struct {
 // then accepts the result. So a body that is wrong in itself removes nothing.
 func (w *write) removeLeftovers(ctx context.Context, refusal error) bool {
 	blamed := blamedFields(refusal)
-	if w.current == nil || len(blamed) == 0 {
+	if w.current == nil || len(blamed) == 0 || w.bodyIsIncomplete(ctx) || w.refusesOnlyTheChange(ctx) {
 		return false
 	}
 	live, errLive := object.Unstructured(w.current, w.body.Ref.GVK)
@@ -43,10 +45,14 @@ func (w *write) removeLeftovers(ctx context.Context, refusal error) bool {
 	if err != nil {
 		return false
 	}
+	candidates := notIn(inLive, inBody, nil)
+	if lacksField(refusal) { // the body may yet gain it, so what others declare must stay
+		candidates = slices.DeleteFunc(candidates, w.othersApply)
+	}
 	search := leftoverSearch{w, inLive}
 	// Widen the circle only as far as needed: the farther fields may be immutable.
 	var suspects []fieldpath.Path
-	for _, ring := range byDistance(notIn(inLive, inBody, nil), blamed) {
+	for _, ring := range byDistance(candidates, blamed) {
 		suspects = append(suspects, ring...)
 		if search.accepted(ctx, suspects) {
 			leftovers := search.narrow(ctx, nil, suspects)
@@ -54,6 +60,38 @@ func (w *write) removeLeftovers(ctx context.Context, refusal error) bool {
 		}
 	}
 	return false
+}
+
+func lacksField(refusal error) bool {
+	return slices.ContainsFunc(remote.Causes(refusal), func(cause metav1.StatusCause) bool {
+		return cause.Type == metav1.CauseTypeFieldValueRequired
+	})
+}
+
+func (w *write) othersApply(path fieldpath.Path) bool {
+	return object.Owns(w.managers(), path, func(entry metav1.ManagedFieldsEntry) bool {
+		return w.byOthers(entry) && entry.Operation == metav1.ManagedFieldsOperationApply
+	})
+}
+
+// bodyIsIncomplete reports whether the body only adds to someone else's object.
+func (w *write) bodyIsIncomplete(ctx context.Context) bool {
+	_, err := w.trial().post(ctx, w.draft.content)
+	return lacksField(err)
+}
+
+// refusesOnlyTheChange reports whether a custom resource would be valid as a new
+// object, so that a rule forbids the step to it. What such a rule reads is a guard.
+func (w *write) refusesOnlyTheChange(ctx context.Context) bool {
+	if kinds.BuiltIn(w.body.Ref.GVK) {
+		return false
+	}
+	result, err := w.foresee(ctx)
+	if err == nil {
+		object.StripBookkeeping(result)
+		_, err = w.trial().post(ctx, result)
+	}
+	return !apierrors.IsInvalid(err)
 }
 
 // blamedFields returns the names on the way to each field that the refusal blames, or
@@ -98,7 +136,7 @@ func notIn(live, body *fieldpath.Set, prefix fieldpath.Path) (paths []fieldpath.
 }
 
 // byDistance groups paths by how many names they share with a blamed field, the
-// nearest first. It leaves out those in another top-level field.
+// nearest first.
 func byDistance(paths []fieldpath.Path, blamed [][]string) (rings [][]fieldpath.Path) {
 	byShared := map[int][]fieldpath.Path{}
 	for _, path := range paths {
@@ -108,19 +146,15 @@ func byDistance(paths []fieldpath.Path, blamed [][]string) (rings [][]fieldpath.
 				names = append(names, *step.FieldName)
 			}
 		}
-		nearest := -1
+		nearest := 0
 		for _, field := range blamed {
 			shared := 0
 			for shared < min(len(field), len(names)) && field[shared] == names[shared] {
 				shared++
 			}
-			if shared > 0 || len(field) == 0 {
-				nearest = max(nearest, shared)
-			}
+			nearest = max(nearest, shared)
 		}
-		if nearest >= 0 {
-			byShared[nearest] = append(byShared[nearest], path)
-		}
+		byShared[nearest] = append(byShared[nearest], path)
 	}
 	for _, shared := range slices.Backward(slices.Sorted(maps.Keys(byShared))) {
 		rings = append(rings, byShared[shared])

@@ -21,6 +21,7 @@ const expressionsNoted = "x"
 func (d *draft) shareSelectors(noted sets.Set[string]) {
 	for _, pattern := range d.body.quirks.SharedSelectors {
 		for _, path := range quirks.Expand(d.content, pattern) {
+			d.note(noteOn(path.String())) // whoever edits the selector takes it over, and managedFields no longer say
 			for _, expression := range d.expressionsAt(d.content, path) {
 				d.note(expressionsNoted)
 				d.note(noteOnExpression(path, expression))
@@ -44,6 +45,13 @@ func (d *draft) expressionsAt(content map[string]any, path tree.Path) []any {
 	return slices.DeleteFunc(expressions, func(expression any) bool { return !quirks.IsForeignExpression(expression) })
 }
 
+// hasLike reports whether the body has an expression with the same key and operator.
+func (d *draft) hasLike(path tree.Path, expression any) bool {
+	return slices.ContainsFunc(d.expressionsAt(d.content, path), func(own any) bool {
+		return tree.Map(own)["key"] == tree.Map(expression)["key"] && tree.Map(own)["operator"] == tree.Map(expression)["operator"]
+	})
+}
+
 func (d *draft) shareSelector(path tree.Path, noted sets.Set[string]) {
 	holder, _ := path[:len(path)-1].Get(d.content)
 	wanted, given := path.Get(d.content)
@@ -51,19 +59,23 @@ func (d *draft) shareSelector(path tree.Path, noted sets.Set[string]) {
 		return
 	}
 	ownsSelector := object.Owns(d.live.GetManagedFields(), managedPath(path), object.By(d.body.owner.name))
-	// With no notes, what the owner last wrote itself is its own to drop.
-	allOurs := !noted.Has(expressionsNoted) && !d.sameBody && ownsSelector
+	// With no notes, what the owner last wrote itself is its own to drop, as is what it
+	// now gives other values.
+	unnoted := !noted.Has(expressionsNoted) && !d.sameBody
 	theirs := slices.DeleteFunc(d.expressionsAt(d.observed, path), func(expression any) bool {
 		note := noteOnExpression(path, expression)
-		return allOurs || noted.Has(note) || d.notes.Has(note)
+		return noted.Has(note) || d.notes.Has(note) || (unnoted && (ownsSelector || d.hasLike(path, expression)))
 	})
-	if len(theirs) == 0 || (!given && !ownsSelector) {
+	dropsTakenOver := !given && !ownsSelector && !d.sameBody && noted.Has(noteOn(path.String()))
+	if !dropsTakenOver && (len(theirs) == 0 || (!given && !ownsSelector)) {
 		return
 	}
 	d.note(expressionsNoted)
 	merged := map[string]any{}
 	maps.Copy(merged, tree.Map(wanted))
-	merged["matchExpressions"] = slices.Concat(tree.List(merged["matchExpressions"]), theirs)
+	if len(theirs) > 0 {
+		merged["matchExpressions"] = slices.Concat(tree.List(merged["matchExpressions"]), theirs)
+	}
 	var value any = merged
 	if live, _ := path.Get(d.observed); sameSelector(path, live, merged) {
 		value = match.Initial{Value: live} // no write is needed just to share it

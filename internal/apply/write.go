@@ -9,9 +9,9 @@ import (
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/types"
 
-	"github.com/kubekeep/kubekeep/internal/await"
 	"github.com/kubekeep/kubekeep/internal/object"
 	"github.com/kubekeep/kubekeep/internal/preview"
 	"github.com/kubekeep/kubekeep/internal/remote"
@@ -45,6 +45,17 @@ func (w *write) trial() *write {
 	trial.job = new(*w.job)
 	trial.client = preview.New(w.client, w.body.Ref, w.current, false)
 	return &trial
+}
+
+// foresee works out, with no request, the content that the write would leave.
+func (w *write) foresee(ctx context.Context) (map[string]any, error) {
+	trial := w.trial()
+	trial.client = preview.New(nil, w.body.Ref, w.current, true)
+	result, err := trial.send(ctx)
+	if err != nil {
+		return nil, err
+	}
+	return object.Observe(result, true)
 }
 
 func (w *write) answered(obj object.Object, err error) (object.Object, error) {
@@ -117,29 +128,34 @@ func (w *write) sendWithProof(ctx context.Context) (object.Object, error) {
 		if _, err := w.trial().send(ctx); err != nil {
 			return nil, err
 		}
+		return w.sendAsOneChange(ctx)
 	}
 	return w.send(ctx)
 }
 
-func (w *write) omitNulls(_ context.Context, refusal error) bool {
-	return w.draft.omitRefusedNulls(refusal)
+// sendAsOneChange has the edit carry the whole result, so that the object passes through
+// no state that nobody asked for. A Go type may lack fields of the server's, and so
+// cannot give the whole.
+func (w *write) sendAsOneChange(ctx context.Context) (object.Object, error) {
+	live, complete := w.current.(runtime.Unstructured)
+	if !complete {
+		return w.send(ctx)
+	}
+	result, err := w.foresee(ctx)
+	if err != nil {
+		return nil, err
+	}
+	planned := w.edit
+	w.edit.replaceContent(live.UnstructuredContent(), result)
+	stored, err := w.send(ctx)
+	if len(w.edit.values) > 0 { // it was not stored, and a remedy may change the result
+		w.edit = planned
+	}
+	return stored, err
 }
 
-// omitIgnoredStatus asks the server whether it stores the body's status, which it
-// does unless the kind has a status subresource.
-func (w *write) omitIgnoredStatus(ctx context.Context) {
-	known := w.draft.sameBody || (w.current != nil && w.body.ownsStatus(w.current))
-	if w.draft.content["status"] == nil || known {
-		return
-	}
-	reply, err := w.trial().send(ctx)
-	if w.draft.omitRefusedNulls(err) {
-		reply, err = w.trial().send(ctx)
-	}
-	ignored := err == nil && !w.body.ownsStatus(reply)
-	if ignored || (await.IsSchemaRefusal(err) && strings.Contains(err.Error(), ".status")) {
-		w.draft.omit(func(field string) bool { return field == "status" })
-	}
+func (w *write) omitNulls(_ context.Context, refusal error) bool {
+	return w.draft.omitRefusedNulls(refusal)
 }
 
 // create succeeds only if this very call made the object.
@@ -147,6 +163,7 @@ func (w *write) create(ctx context.Context) (Outcome, error) {
 	var created object.Object
 	var err error
 	if w.job.Settings.CreateOnly {
+		w.omitIgnoredStatus(ctx)
 		created, err = w.post(ctx, w.draft.content)
 	} else {
 		created, err = w.sendUntilAccepted(ctx)
@@ -187,7 +204,7 @@ func (w *write) postAndApply(ctx context.Context) (object.Object, error) {
 // update writes the draft over the live object.
 func (w *write) update(ctx context.Context) (Outcome, error) {
 	var updated object.Object
-	err := w.planEdit()
+	err := w.planEdit(ctx)
 	if err == nil {
 		updated, err = w.sendUntilAccepted(ctx)
 	}

@@ -116,7 +116,7 @@ func samples() map[string]sample {
 				g.pick("persistentVolumeClaimRetentionPolicy", "{whenScaled: Delete}", "?{whenDeleted: ''}"))
 		}},
 		"Service": {
-			body: bodies.service, allocated: []string{"spec.clusterIP", "spec.clusterIPs", "spec.healthCheckNodePort", "nodePort"},
+			body: bodies.service, allocated: []string{"spec.clusterIP", "spec.clusterIPs", "spec.ipFamilies", "spec.healthCheckNodePort", "nodePort"},
 			edits: []foreignEdit{{"spec: {ports: [{$patch: replace}, {name: http, port: 90}]}", []string{"spec.ports"}}, {"spec: {selector: {theirs: x}}", []string{"spec.selector"}}},
 		},
 		"NetworkPolicy": {body: func(g bodies) string {

@@ -75,7 +75,7 @@ func TestBundleRequestCounts(t *testing.T) {
 	require.Equal(t, [2]int{3, 0}, count(contract.Summary(0, 0, 40, 0), false))
 	require.Equal(t, [2]int{4, 0}, count(contract.Summary(0, 0, 40, 0), true))
 	objects[0] = contract.ConfigMap("c0", "k", "new")
-	require.Equal(t, [2]int{2, 3}, count(contract.Summary(0, 1, 39, 0), false))
+	require.Equal(t, [2]int{3, 3}, count(contract.Summary(0, 1, 39, 0), false))
 }
 
 func TestAFailClosedWebhookIsWrittenLastAndDeletedFirst(t *testing.T) {

@@ -8,6 +8,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/client-go/kubernetes/scheme"
 
 	"github.com/kubekeep/kubekeep/ensure"
@@ -122,4 +123,40 @@ func TestAClusterScopedKindOfANewerClientGo(t *testing.T) {
 	require.NoError(t, ensure.Delete(t.Context(), c, "a"))
 	s.Install(t, contract.Objects{newer}, contract.Summary(1, 0, 0, 0))
 	require.Equal(t, []string{"Newer a"}, s.Members(t))
+}
+
+func TestAMapIsEmptiedInOneChange(t *testing.T) {
+	s := newSubject(t)
+	s.defineSpec(`x-kubernetes-validations: [{rule: "self.mode != 'strict' || size(self.rules) > 0"}], properties: {mode: {type: string},
+		rules: {type: object, additionalProperties: {type: string}}, auto: {type: object, properties: {level: {type: integer, default: 1}}},
+		source: {type: object, x-kubernetes-map-type: atomic, maxProperties: 1, additionalProperties: {type: string}}}`)
+	s.ensure(thing("spec: {mode: strict, rules: {a: b}, auto: {level: 5}, source: {git: x}}"), ensure.Created)
+	s.ensure(thing("spec: {mode: lax, rules: {}, auto: {}, source: {oci: x}}"), ensure.Updated)
+	require.Equal(t, `{"auto":{"level":1},"mode":"lax","rules":{},"source":{"oci":"x"}}`, s.value("spec"))
+	require.EqualValues(t, 2, s.live().GetGeneration())
+	s.ensure(thing("spec: {mode: lax}"), ensure.Updated)
+	require.Equal(t, `{"mode":"lax"}`, s.value("spec"))
+}
+
+func TestAnIgnoredStatusSettlesAfterCreateOnlyOrALeftover(t *testing.T) {
+	s := newSubject(t)
+	s.define(strings.Replace(thingVersion("v1", true, `status: {type: object, properties: {phase: {type: string}}},
+		spec: {type: object, x-kubernetes-validations: [{rule: '!(has(self.a) && has(self.b))'}], properties: {a: {type: integer}, b: {type: integer}}}`),
+		"{", "{subresources: {status: {}}, ", 1))
+	_, err := s.try(thing("spec: {}, status: {unknown: x}"), ensure.CreateOnly())
+	require.NoError(t, err)
+	s.edit("{op: add, path: /spec/a, value: 1}")
+	s.ensure(thing("spec: {b: 1}, status: {phase: Up}"), ensure.Updated)
+}
+
+func TestANullTimestampThatIsStoredStays(t *testing.T) {
+	s := newSubject(t)
+	s.defineSpec("x-kubernetes-preserve-unknown-fields: true")
+	body := thing("spec: {template: {metadata: {creationTimestamp: null, labels: {a: b}}}}")
+	data, err := s.parse(body).MarshalJSON()
+	require.NoError(t, err)
+	_, err = s.client.Patch(t.Context(), s.name, types.ApplyPatchType, data, metav1.PatchOptions{FieldManager: contract.Owner})
+	require.NoError(t, err)
+	s.ensure(body, ensure.Updated)
+	require.EqualValues(t, 1, s.live().GetGeneration())
 }

@@ -111,7 +111,7 @@ func TestTheBundlesOwnWebhookDoesNotBlockItsMend(t *testing.T) {
 			return contract.Objects{s.allowed}, nil
 		},
 		"by dropping it": func(*testing.T, broken) (contract.Objects, []bundle.Option) { return nil, nil },
-		"by its Deployment": func(t *testing.T, s broken) (contract.Objects, []bundle.Option) {
+		"by its Deployment": func(_ *testing.T, s broken) (contract.Objects, []bundle.Option) {
 			rolledOut := ensure.ReadyWhen(func(*appsv1.Deployment) (bool, error) { return s.fixed.Swap(true), nil })
 			return contract.Objects{s.hook}, []bundle.Option{bundle.For(bundle.Kind("Deployment"), rolledOut), bundle.RollbackOnError()}
 		},

@@ -94,7 +94,7 @@ func (c *client) undo(ctx context.Context, created object.Object, err error) (ob
 	}
 	stored, err := remote.Find(ctx, c.Client, c.ref.Name)
 	if stored != nil && stored.GetUID() == "" {
-		err = c.Client.Delete(ctx, c.ref.Name, metav1.DeleteOptions{})
+		err = c.Delete(ctx, c.ref.Name, metav1.DeleteOptions{})
 	}
 	return created, err
 }
@@ -139,5 +139,5 @@ func (c *client) correct(ctx context.Context, reply object.Object, patch []byte,
 	if err != nil {
 		return nil, err
 	}
-	return c.Client.Update(ctx, c.ref.Name, data, metav1.UpdateOptions{FieldManager: manager})
+	return c.Update(ctx, c.ref.Name, data, metav1.UpdateOptions{FieldManager: manager})
 }

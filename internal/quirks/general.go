@@ -33,9 +33,9 @@ func LooksLikeAMap(name string) bool {
 }
 
 // CleanCustom returns a custom resource without the null creationTimestamp that Go
-// programs put into embedded objects. The server drops it, but counts it as a change.
-func CleanCustom(content map[string]any) map[string]any {
-	var nulls []tree.Path
+// programs put into embedded objects, and where those were. Most schemas drop it, but
+// count it as a change.
+func CleanCustom(content map[string]any) (_ map[string]any, nulls []tree.Path) {
 	tree.Walk(content, func(path tree.Path, value any) {
 		last := len(path) - 1
 		if value == nil && last > 0 && path[last].Key == "creationTimestamp" && path[last-1].Key == "metadata" {
@@ -48,7 +48,7 @@ func CleanCustom(content map[string]any) map[string]any {
 	for _, path := range nulls {
 		path.Remove(content)
 	}
-	return content
+	return content, nulls
 }
 
 // HoldsData reports whether deleting live destroys data that no manifest can

@@ -21,7 +21,7 @@ var table = sync.OnceValue(func() map[schema.GroupKind]*Kind {
 			"firstAvailable.*.allocationMode", "firstAvailable.*.count", "firstAvailable.*.tolerations.*.operator")
 	}
 	entries := map[string]Kind{
-		"Pod":                   withPod("spec.", Kind{blanks: under("spec.", "nodeName", "serviceAccountName", "priorityClassName")}),
+		"Pod":                   pod(),
 		"PodTemplate":           withPod("template.spec.", Kind{}),
 		"ReplicationController": withPod(template, Kind{blanks: []string{"spec.selector"}}),
 		"ReplicaSet.apps":       withPod(template, Kind{}),
@@ -124,6 +124,13 @@ func withPod(spec string, kind Kind) Kind {
 		}
 		kind.Derived = append(kind.Derived, Derived{In: spec + list + ".*", Field: "imagePullPolicy", Source: "image", Stale: pullPolicyDiffers})
 	}
+	return kind
+}
+
+// pod keeps its pull policies, which are immutable while its images are not.
+func pod() Kind {
+	kind := withPod("spec.", Kind{blanks: under("spec.", "nodeName", "serviceAccountName", "priorityClassName")})
+	kind.Derived = slices.DeleteFunc(kind.Derived, func(rule Derived) bool { return !rule.Alias })
 	return kind
 }
 

@@ -86,13 +86,17 @@ func deployment(s subject) verdict {
 	return verdict{}
 }
 
+// rolloutDelay is how long a Deployment's controller gets to show a new rollout's first
+// progress. The time of a write does not tell whether it changed the template.
+const rolloutDelay = time.Minute
+
 // templateIsNewerThan is needed as the controller, when it goes back to an earlier
 // ReplicaSet, reports the new generation but leaves the old condition in place.
 func (s subject) templateIsNewerThan(c condition) bool {
 	text, _ := c["lastUpdateTime"].(string)
 	updated, err := time.Parse(time.RFC3339, text)
 	return err == nil && object.Owns(s.live.GetManagedFields(), fieldpath.MakePathOrDie("spec", "template"), func(entry metav1.ManagedFieldsEntry) bool {
-		return entry.Time != nil && !entry.Time.Time.Before(updated)
+		return entry.Time != nil && !entry.Time.Time.Before(updated) && time.Since(entry.Time.Time) < rolloutDelay
 	})
 }
 
@@ -169,7 +173,8 @@ func volumeClaim(s subject) verdict {
 	provisioning := annotations["volume.kubernetes.io/storage-provisioner"] != "" ||
 		annotations["volume.beta.kubernetes.io/storage-provisioner"] != "" || annotations["volume.kubernetes.io/selected-node"] != ""
 	leftToClass := !tree.IsEmpty(s.spec["storageClassName"]) && tree.IsEmpty(s.spec["volumeName"])
-	if leftToClass && !provisioning && time.Since(s.live.GetCreationTimestamp().Time) > provisioningDelay {
+	created := s.live.GetCreationTimestamp()
+	if leftToClass && !provisioning && !created.IsZero() && time.Since(created.Time) > provisioningDelay {
 		return done()
 	}
 	return verdict{}

@@ -85,7 +85,7 @@ func formsOf(value string) []string {
 	inner := func(enclosed string) string { return enclosed[1 : len(enclosed)-1] }
 	inJSON, _ := json.Marshal(value) // any string has a JSON form
 	return []string{
-		value, inner(strconv.Quote(value)), inner(string(inJSON)), inner(fmt.Sprint([]byte(value))),
+		value, inner(strconv.Quote(value)), inner(string(inJSON)), inner(fmt.Sprintf("%d", []byte(value))),
 		base64.StdEncoding.EncodeToString([]byte(value)),
 	}
 }

@@ -16,6 +16,7 @@ import (
 
 	"github.com/kubekeep/kubekeep/internal/kinds"
 	"github.com/kubekeep/kubekeep/internal/object"
+	"github.com/kubekeep/kubekeep/internal/tree"
 )
 
 // typesOf returns the schema of a kind. That of a custom resource is inferred from
@@ -70,7 +71,9 @@ func (i inferred) ObjectToTyped(obj runtime.Object, opts ...typed.ValidationOpti
 
 func inferType(live *unstructured.Unstructured) typed.ParseableType {
 	managed := fieldpath.NewSet()
+	var content map[string]any
 	if live != nil {
+		content = live.Object
 		for _, entry := range live.GetManagedFields() {
 			if fields, err := object.FieldsOf(entry); err == nil {
 				managed = managed.Union(fields)
@@ -78,25 +81,31 @@ func inferType(live *unstructured.Unstructured) typed.ParseableType {
 		}
 	}
 	metadata := fieldpath.MakePathOrDie("metadata")
-	root := structOf(managed.RecursiveDifference(fieldpath.NewSet(metadata)))
+	root := structOf(managed.RecursiveDifference(fieldpath.NewSet(metadata)), content)
 	root.Fields = append(root.Fields, smdschema.StructField{Name: "metadata", Type: named("metadata")})
 	return typed.ParseableType{Schema: &baseTypes().Schema, TypeRef: smdschema.TypeRef{Inlined: smdschema.Atom{Map: root}}}
 }
 
 func named(name string) smdschema.TypeRef { return smdschema.TypeRef{NamedType: &name} }
 
-func structOf(managed *fieldpath.Set) *smdschema.Map {
+func structOf(managed *fieldpath.Set, live map[string]any) *smdschema.Map {
 	fields := &smdschema.Map{ElementType: named("deduced")}
 	managed.Children.Iterate(func(step fieldpath.PathElement) {
 		if step.FieldName != nil {
-			fields.Fields = append(fields.Fields, smdschema.StructField{Name: *step.FieldName, Type: typeOf(managed.WithPrefix(step))})
+			fields.Fields = append(fields.Fields, smdschema.StructField{Name: *step.FieldName, Type: typeOf(managed.WithPrefix(step), tree.Map(live[*step.FieldName]))})
+		}
+	})
+	// A map with content, of which no part has a manager, is managed as a whole.
+	managed.Members.Iterate(func(step fieldpath.PathElement) {
+		if step.FieldName != nil && managed.WithPrefix(step).Empty() && len(tree.Map(live[*step.FieldName])) > 0 {
+			fields.Fields = append(fields.Fields, smdschema.StructField{Name: *step.FieldName, Type: named("atomic")})
 		}
 	})
 	return fields
 }
 
 // typeOf lets the value have any form, as a later body may give it another.
-func typeOf(managed *fieldpath.Set) smdschema.TypeRef {
+func typeOf(managed *fieldpath.Set, live map[string]any) smdschema.TypeRef {
 	list := &smdschema.List{ElementType: named("atomic"), ElementRelationship: smdschema.Atomic}
 	items := fieldpath.NewSet()
 	inspect := func(step fieldpath.PathElement) {
@@ -115,9 +124,9 @@ func typeOf(managed *fieldpath.Set) smdschema.TypeRef {
 	managed.Members.Iterate(inspect)
 	managed.Children.Iterate(inspect)
 	if !items.Empty() {
-		list.ElementType = smdschema.TypeRef{Inlined: smdschema.Atom{Map: structOf(items)}}
+		list.ElementType = smdschema.TypeRef{Inlined: smdschema.Atom{Map: structOf(items, nil)}}
 	}
-	return smdschema.TypeRef{Inlined: smdschema.Atom{Scalar: new(smdschema.Untyped), List: list, Map: structOf(managed)}}
+	return smdschema.TypeRef{Inlined: smdschema.Atom{Scalar: new(smdschema.Untyped), List: list, Map: structOf(managed, live)}}
 }
 
 var baseTypes = sync.OnceValue(func() *typed.Parser {

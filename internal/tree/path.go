@@ -114,7 +114,7 @@ func (p Path) Get(root any) (any, bool) {
 	return root, true
 }
 
-// Replace overwrites the value at the path, which must exist.
+// Replace sets the value at the path. A list item, or the map that holds a field, must exist.
 func (p Path) Replace(root, value any) {
 	parent, _ := p[:len(p)-1].Get(root)
 	if last := p[len(p)-1]; last.intoList() {
