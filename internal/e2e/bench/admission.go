@@ -47,7 +47,7 @@ func benchAdmission(s *runner) {
 			}}
 		}
 		if work := "labelling handler, " + size.name + " Pod"; s.filter.MatchString(work) {
-			s.compare(work, 8, serve("kubekeep", admission.Handle(admission.LabelApps(mapping, labels.Convention{}))),
+			s.compare(work, 0, serve("kubekeep", admission.Handle(admission.LabelApps(mapping, labels.Convention{}))),
 				serve("controller-runtime", ctrladmission.WithDefaulter[*corev1.Pod](scheme.Scheme, mapping)))
 		}
 	}

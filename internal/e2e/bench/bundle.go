@@ -218,8 +218,10 @@ func (s *runner) benchBusy() {
 	}
 }
 
-// benchGrowth sets ten times the objects against ten calls, so that 10/11 is the
-// target of at most 11 times the cost.
+// growthTarget allows ten times the work to cost 11 times as much.
+const growthTarget = 10.0 / 11
+
+// benchGrowth sets ten times the objects against ten calls.
 func (s *runner) benchGrowth() {
 	for p, name := range []string{firstInstall: "first install", nothingChanged: "nothing changed"} {
 		work := "growth from 400 to 4,000 objects, " + name
@@ -241,10 +243,7 @@ func (s *runner) benchGrowth() {
 			return c
 		}
 		t := s.race(work, sized(0, 4000), sized(1, 400))
-		s.report(work+", time", 10.0/11, t[0], timing{"10 x 400", 10 * t[1].each})
-		s.rows = append(s.rows, row{
-			work: work + ", memory allocated", ours: fmt.Sprintf("%.3g MB", allocated[0]),
-			peer: fmt.Sprintf("%.3g MB (10 x 400)", 10*allocated[1]), ratio: 10 * allocated[1] / allocated[0], target: 10.0 / 11,
-		})
+		s.report(work+", time", growthTarget, t[0], timing{"10 x 400", 10 * t[1].each})
+		s.reportMemory(work+", memory allocated", growthTarget, allocated[0], 10*allocated[1], "10 x 400")
 	}
 }

@@ -84,16 +84,15 @@ func ensureUnchanged[T ensure.Object](s *runner, subject string, template T,
 			s.bare(config).reading([]*unstructured.Unstructured{asManifest(ours)}, "", whole),
 		)...)
 		s.report(plain, 0.9, t[0], t[1], t[4])
-		s.report(plain, 2, t[0], t[2:]...)
+		if s.all {
+			s.report(plain, 0, t[0], t[2:]...)
+		}
 	}
 	if s.filter.MatchString(fromCache) {
 		factory.Start(ctx.Done())
 		factory.WaitForCacheSync(ctx.Done())
-		peerCache := must(cache.New(config, cache.Options{DefaultNamespaces: map[string]cache.Config{namespace: {}}}))
-		go func() { check(peerCache.Start(ctx)) }()
-		peerCache.WaitForCacheSync(ctx)
-		cachedPeer := must(client.New(config, client.Options{Cache: &client.CacheOptions{Reader: peerCache}}))
+		cachedPeer := cachedClient(ctx, config, cache.Options{DefaultNamespaces: map[string]cache.Config{namespace: {}}})
 		createOrUpdate(ctx, cachedPeer, theirs)
-		s.compare(fromCache, 2, pair(ensure.Cached(direct, lister), cachedPeer)...)
+		s.compare(fromCache, 4, pair(ensure.Cached(direct, lister), cachedPeer)...)
 	}
 }

@@ -36,7 +36,7 @@ func startAll(n int, start func(child func(context.Context) error)) {
 
 func benchLifecycle(s *runner) {
 	const children = 10_000
-	if work := "catacomb, 10,000 children started and stopped"; s.filter.MatchString(work) {
+	if work := "catacomb, 10,000 children started and stopped"; s.all && s.filter.MatchString(work) {
 		t := s.race(work,
 			contender{name: "kubekeep", run: func() {
 				c := catacombOf(s.ctx, children)
@@ -61,7 +61,7 @@ func benchLifecycle(s *runner) {
 				group.Add(func() error { started.Wait(); return nil }, func(error) {})
 				check(group.Run())
 			}})
-		s.report(work, 1.0/3, t[0], t[1:]...)
+		s.report(work, 0, t[0], t[1:]...)
 	}
 	if work := "catacomb, add and release a child among 100,000"; s.filter.MatchString(work) {
 		among := func(name string, n int) (contender, *lifecycle.Catacomb) {

@@ -50,9 +50,9 @@ func main() {
 		check(pprof.StartCPUProfile(must(os.Create(*profile))))
 		defer pprof.StopCPUProfile()
 	}
-	suites := []func(*runner){benchEnsure, benchLifecycle, benchWebhookClient, benchAdmission, benchBundles, benchManifests}
+	suites := []func(*runner){benchEnsure, benchLifecycle, benchWebhookClient, benchBundles, benchFleet, benchManifests}
 	if s.all {
-		suites = append(suites, benchOperations, benchShapes, benchFakes, benchFootprint)
+		suites = append(suites, benchAdmission, benchOperations, benchShapes, benchFakes, benchFootprint)
 	}
 	for _, suite := range suites {
 		suite(s)

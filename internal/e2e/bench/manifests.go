@@ -23,6 +23,9 @@ import (
 	"github.com/kubekeep/kubekeep/labels"
 )
 
+// watchedRows follows a manifest's name.
+const watchedRows = ", watched, nothing changed"
+
 func benchManifests(s *runner) {
 	files, err := corpus.Load()
 	if errors.Is(err, fs.ErrNotExist) {
@@ -36,17 +39,18 @@ func benchManifests(s *runner) {
 				contender{name: "kubekeep", run: func() { must(manifest.Parse(file.Name, file.Text)) }},
 				contender{name: "Flux", run: func() { must(ssautils.ReadObjects(bytes.NewReader(file.Text))) }})
 		}
-		if s.filter.MatchString(file.Name+", first install") || s.filter.MatchString(file.Name+", nothing changed, 10% changed") {
+		matches := func(rows string) bool { return s.filter.MatchString(file.Name + rows) }
+		if matches(", first install") || matches(watchedRows) || matches(", nothing changed, 10% changed") {
 			s.benchManifest(file)
 		}
 	}
 }
 
 // copies stands for building the objects anew for each call.
-func copies(objects []*unstructured.Unstructured) []*unstructured.Unstructured {
-	fresh := make([]*unstructured.Unstructured, len(objects))
+func copies[T ensure.Object](objects []T) []T {
+	fresh := make([]T, len(objects))
 	for i, obj := range objects {
-		fresh[i] = obj.DeepCopy()
+		fresh[i] = obj.DeepCopyObject().(T)
 	}
 	return fresh
 }
@@ -97,6 +101,9 @@ func (s *runner) benchManifest(file corpus.File) {
 				reads, applies = bare.reads(objects, selector, metadataOnly), bare.applies(objects)
 			}})
 		uninstall()
+	}
+	if work := file.Name + watchedRows; s.filter.MatchString(work) {
+		s.benchWatchedManifest(work, id, objects)
 	}
 	if !s.filter.MatchString(file.Name + ", nothing changed, 10% changed") {
 		return

@@ -132,6 +132,8 @@ type row struct {
 	ratio, target float64
 	// bare is the time of the bare requests, with the ratio that they would get.
 	bare string
+	// missed is set if the row falls short in something other than its ratio.
+	missed bool
 }
 
 // report adds a row that sets ours against the fastest of the others, of which
@@ -147,6 +149,14 @@ func (s *runner) report(work string, target float64, ours timing, others ...timi
 		}
 	}
 	s.rows = append(s.rows, r)
+}
+
+// reportMemory adds a row that sets two sizes in megabytes against each other.
+func (s *runner) reportMemory(work string, target, ours, peer float64, peerName string) {
+	s.rows = append(s.rows, row{
+		work: work, ours: fmt.Sprintf("%.3g MB", ours), peer: fmt.Sprintf("%.3g MB (%s)", peer, peerName),
+		ratio: peer / ours, target: target,
+	})
 }
 
 // compare races the contenders, ours first, and reports the result.
@@ -165,7 +175,7 @@ func printTable(rows []row) {
 			ratio = fmt.Sprintf("%.2fx", r.ratio)
 		}
 		if r.target > 0 {
-			if target, verdict = fmt.Sprintf("%.3gx", r.target), "ok"; r.ratio < r.target {
+			if target, verdict = fmt.Sprintf("%.3gx", r.target), "ok"; r.ratio < r.target || r.missed {
 				verdict = "short"
 			}
 		}

@@ -3,6 +3,7 @@ package main
 import (
 	"context"
 	"maps"
+	"reflect"
 	"slices"
 
 	"github.com/fluxcd/cli-utils/pkg/kstatus/polling"
@@ -10,6 +11,8 @@ import (
 	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/client-go/rest"
+	"sigs.k8s.io/controller-runtime/pkg/cache"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/controller/controllerutil"
 
@@ -31,6 +34,8 @@ func createOrUpdate(ctx context.Context, c client.Client, desired client.Object)
 	case *corev1.Secret:
 		obj := &corev1.Secret{}
 		live, mutate = obj, func(bool) { obj.Data = want.Data }
+	case *corev1.ServiceAccount:
+		live, mutate = &corev1.ServiceAccount{}, func(bool) {}
 	case *corev1.Service:
 		obj := &corev1.Service{}
 		live, mutate = obj, func(exists bool) {
@@ -48,12 +53,51 @@ func createOrUpdate(ctx context.Context, c client.Client, desired client.Object)
 			obj.Spec.Replicas = want.Spec.Replicas
 			obj.Spec.Template.Spec.Containers[0].Image = want.Spec.Template.Spec.Containers[0].Image
 		}
+	case *appsv1.StatefulSet:
+		obj := &appsv1.StatefulSet{}
+		live, mutate = obj, func(exists bool) {
+			if !exists {
+				want.Spec.DeepCopyInto(&obj.Spec)
+			}
+			obj.Spec.Replicas = want.Spec.Replicas
+			obj.Spec.Template.Spec.Containers[0].Image = want.Spec.Template.Spec.Containers[0].Image
+		}
 	}
+	return createOrUpdateWith(ctx, c, desired, live, mutate)
+}
+
+// createOrUpdateSpec serves objects of any kind. Its mutate function assigns every
+// top-level field but the metadata and the status, so desired must hold the defaults.
+func createOrUpdateSpec(ctx context.Context, c client.Client, desired client.Object) controllerutil.OperationResult {
+	if want, untyped := desired.(*unstructured.Unstructured); untyped {
+		live := &unstructured.Unstructured{}
+		live.SetGroupVersionKind(want.GroupVersionKind())
+		return createOrUpdateWith(ctx, c, desired, live, func(bool) {
+			for key, value := range want.Object {
+				if key != "metadata" && key != "status" {
+					live.Object[key] = value
+				}
+			}
+		})
+	}
+	want := reflect.ValueOf(desired).Elem()
+	live := reflect.New(want.Type())
+	return createOrUpdateWith(ctx, c, desired, live.Interface().(client.Object), func(bool) {
+		for i := range want.NumField() {
+			if field := want.Type().Field(i); !field.Anonymous && field.Name != "Status" { // the metadata is embedded
+				live.Elem().Field(i).Set(want.Field(i))
+			}
+		}
+	})
+}
+
+// createOrUpdateWith reads into live, which is empty, and adds the desired labels.
+func createOrUpdateWith(ctx context.Context, c client.Client, desired, live client.Object, mutate func(exists bool)) controllerutil.OperationResult {
 	live.SetNamespace(desired.GetNamespace())
 	live.SetName(desired.GetName())
 	return must(controllerutil.CreateOrUpdate(ctx, c, live, func() error {
 		if len(desired.GetLabels()) > 0 {
-			live.SetLabels(maps.Clone(desired.GetLabels()))
+			live.SetLabels(labels.Merge(live.GetLabels(), desired.GetLabels()))
 		}
 		mutate(live.GetUID() != "")
 		return nil
@@ -66,15 +110,16 @@ func createOrUpdateLabels(ctx context.Context, c client.Client, objects []*unstr
 	batch.Each(len(objects), 16, func(i int) {
 		want, live := objects[i], &unstructured.Unstructured{}
 		live.SetGroupVersionKind(want.GroupVersionKind())
-		live.SetNamespace(want.GetNamespace())
-		live.SetName(want.GetName())
-		must(controllerutil.CreateOrUpdate(ctx, c, live, func() error {
-			if len(want.GetLabels()) > 0 {
-				live.SetLabels(labels.Merge(live.GetLabels(), want.GetLabels()))
-			}
-			return nil
-		}))
+		createOrUpdateWith(ctx, c, want, live, func(bool) {})
 	})
+}
+
+// cachedClient reads from informers, as a manager's client does, until ctx ends.
+func cachedClient(ctx context.Context, config *rest.Config, options cache.Options) client.Client {
+	informers := must(cache.New(config, options))
+	go func() { check(informers.Start(ctx)) }()
+	informers.WaitForCacheSync(ctx)
+	return must(client.New(config, client.Options{Cache: &client.CacheOptions{Reader: informers, Unstructured: true}}))
 }
 
 // asManifest returns what a user of an unstructured peer would have written.

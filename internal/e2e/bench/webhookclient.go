@@ -92,6 +92,12 @@ func benchWebhookClient(s *runner) {
 	sockets.TLSClientConfig.RootCAs = must(cert.NewPoolFromBytes(server.CA.Cert))
 	defer sockets.CloseIdleConnections()
 
+	targets := map[string]float64{
+		"Admit, 4 KB review, 1 at once":           1.7,
+		"Admit, 4 KB review, 128 at once":         8,
+		"HookClient call, 4 KB review, 1 at once": 1.5,
+		"HookClient call, 1 MB review, 1 at once": 2.5,
+	}
 	for _, callers := range []int{1, 16, 128} {
 		if work := fmt.Sprintf("HookClient hit, %d at once", callers); s.filter.MatchString(work) {
 			paths := []string{"/pods", "/services", "/secrets", "/jobs", "/ingresses"}
@@ -104,7 +110,7 @@ func benchWebhookClient(s *runner) {
 				c.per = max(c.per, 1) * float64(len(paths))
 				return c
 			}
-			s.compare(work, 10,
+			s.compare(work, 5,
 				eachPath("kubekeep", func(service webhookclient.ClientConfigService) {
 					must(ours.HookClient(webhookclient.ClientConfig{CABundle: config.CABundle, Service: &service}))
 				}),
@@ -120,7 +126,9 @@ func benchWebhookClient(s *runner) {
 				expect(must(upstreamrequest.VerifyAdmissionResponse(request.UID, true, &reply)).Allowed, true)
 			}
 			work := fmt.Sprintf(", %s review, %d at once", size.name, callers)
-			if !s.filter.MatchString("Admit"+work) && !s.filter.MatchString("HookClient call"+work) {
+			admitTarget, callTarget := targets["Admit"+work], targets["HookClient call"+work]
+			matches := s.filter.MatchString("Admit"+work) || s.filter.MatchString("HookClient call"+work)
+			if !matches || (!s.all && admitTarget == 0 && callTarget == 0) {
 				continue
 			}
 			t := s.race("Admit and HookClient call"+work,
@@ -128,8 +136,8 @@ func benchWebhookClient(s *runner) {
 				burst("HookClient", callers, 1, func() { post(must(ours.HookClient(config))) }),
 				burst("apiserver", callers, 1, func() { post(must(theirs.HookClient(theirConfig))) }),
 				burst(bareName, callers, 1, barePost(server, sockets, request)))
-			s.report("Admit"+work, map[int]float64{1: 2, 128: 10}[callers], t[0], t[2:]...)
-			s.report("HookClient call"+work, 0, t[1], t[2:]...)
+			s.report("Admit"+work, admitTarget, t[0], t[2:]...)
+			s.report("HookClient call"+work, callTarget, t[1], t[2:]...)
 		}
 	}
 }

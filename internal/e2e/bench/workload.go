@@ -1,13 +1,17 @@
 package main
 
 import (
+	"bytes"
 	"fmt"
+	"strings"
 
+	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
+	"github.com/kubekeep/kubekeep/ensure"
 	"github.com/kubekeep/kubekeep/internal/test/contract"
 	"github.com/kubekeep/kubekeep/labels"
 )
@@ -64,9 +68,9 @@ func buildObjects(namespace string, n, revision int) (objects []client.Object) {
 		case 1:
 			obj = &corev1.Secret{ObjectMeta: metav1.ObjectMeta{Name: name}, Data: map[string][]byte{"token": fmt.Append(nil, "token-", version)}}
 		case 2:
-			obj = &corev1.Service{ObjectMeta: metav1.ObjectMeta{Name: name}, Spec: corev1.ServiceSpec{
-				Selector: map[string]string{"app": name, "version": fmt.Sprint(version)}, Ports: []corev1.ServicePort{{Port: 80}},
-			}}
+			svc := service(name)
+			svc.Spec.Selector["version"] = fmt.Sprint(version)
+			obj = svc
 		default:
 			d := contract.Deployment(name)
 			d.Spec.Template.Spec.Containers[0].Image, obj = fmt.Sprint("app:", version), d
@@ -76,4 +80,38 @@ func buildObjects(namespace string, n, revision int) (objects []client.Object) {
 		objects = append(objects, obj)
 	}
 	return objects
+}
+
+func service(name string) *corev1.Service {
+	return &corev1.Service{ObjectMeta: metav1.ObjectMeta{Name: name}, Spec: corev1.ServiceSpec{
+		Selector: map[string]string{"app": name}, Ports: []corev1.ServicePort{{Port: 80}},
+	}}
+}
+
+func statefulSet(name string) *appsv1.StatefulSet {
+	d := contract.Deployment(name)
+	return &appsv1.StatefulSet{ObjectMeta: d.ObjectMeta, Spec: appsv1.StatefulSetSpec{
+		ServiceName: name, Replicas: d.Spec.Replicas, Selector: d.Spec.Selector, Template: d.Spec.Template,
+	}}
+}
+
+func parentName(i int) string { return fmt.Sprint("store-", i) }
+
+// buildChildren returns the objects of one parent of a fleet.
+func buildChildren(namespace, name string) []ensure.Object {
+	const size = 2 << 10
+	meta := metav1.ObjectMeta{Name: name}
+	children := []ensure.Object{
+		&corev1.ServiceAccount{ObjectMeta: meta},
+		&corev1.ConfigMap{ObjectMeta: meta, Data: map[string]string{"config": strings.Repeat("c", size)}},
+		&corev1.Secret{ObjectMeta: meta, Data: map[string][]byte{"key": bytes.Repeat([]byte("k"), size)}},
+		service(name),
+		statefulSet(name),
+	}
+	shared := labels.ForApp("bench")
+	for _, child := range children {
+		child.SetNamespace(namespace)
+		child.SetLabels(shared)
+	}
+	return children
 }
