@@ -14,6 +14,7 @@ import (
 	"k8s.io/apimachinery/pkg/api/meta"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/runtime/schema"
+	utilruntime "k8s.io/apimachinery/pkg/util/runtime"
 	clienttesting "k8s.io/client-go/testing"
 
 	"github.com/kubekeep/kubekeep/ensure"
@@ -22,7 +23,11 @@ import (
 	"github.com/kubekeep/kubekeep/internal/test/contract"
 )
 
-func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
+func TestMain(m *testing.M) {
+	// One of them paces errors by the real clock, and would sleep for years in a bubble.
+	utilruntime.ErrorHandlers = nil
+	goleak.VerifyTestMain(m)
+}
 
 func backend(c *ensuretest.Cluster) contract.Backend {
 	return contract.Backend{

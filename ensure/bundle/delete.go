@@ -26,7 +26,8 @@ func Delete(ctx context.Context, cluster *Cluster, id ID, opts ...Option) (Repor
 		err = op.options.checkRulesForDeleting(false)
 	}
 	if err != nil {
-		return Report{}, wrap("delete", id, err)
+		err = wrap("delete", id, err)
+		return Report{err: err}, err
 	}
 	un := &uninstall{operation: op, gate: &gate{}}
 	defer cluster.lastCalls.begin(id)(nil)

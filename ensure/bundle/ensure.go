@@ -29,7 +29,8 @@ import (
 func Ensure[T ensure.Object](ctx context.Context, cluster *Cluster, id ID, objects []T, opts ...Option) (Report, ensure.Cleanup, error) {
 	op, err := newOperation(cluster, id, opts)
 	if err != nil {
-		return Report{}, cleanup.None, wrap("ensure", id, err)
+		err = wrap("ensure", id, err)
+		return Report{err: err}, cleanup.None, err
 	}
 	given := make([]ensure.Object, len(objects))
 	for i, obj := range objects {

@@ -59,6 +59,8 @@ func (m *member) isDoomed() bool { return m.uid != "" && m.undecided() }
 
 func (m *member) deleted() bool { return m.change.Action == Deleted }
 
+func (m *member) kept() bool { return m.change.Action == Kept }
+
 func (g *gate) uids() sets.Set[types.UID] {
 	uids := sets.New[types.UID]()
 	for _, m := range g.doomed {

@@ -19,16 +19,15 @@ import (
 // nothing is ever written or deleted on the word of the watch.
 func (in *install) idle(ctx context.Context, watch *mirror.Mirror) bool {
 	last, _ := in.cluster.lastCalls.calls.Get(in.id)
-	sameMembers := last == nil || last.versions == nil || len(last.versions) == len(in.located)+1
 	usable := ctx.Err() == nil && !in.options.dryRun && !slices.ContainsFunc(in.members, (*member).failed)
-	if !usable || !sameMembers || (last != nil && last.unknown) {
+	if !usable || !last.covers(in) {
 		return false
 	}
 	entries, found := in.lookUp(watch, last)
 	if !found || !in.recordFits(watch, last) || !in.allInSync(entries) || !in.allReady() {
 		return false
 	}
-	if in.options.prune && !in.nothingToPrune(ctx, watch) {
+	if in.options.prune && !in.nothingToPrune(ctx, watch, last) {
 		return false
 	}
 	if last != nil && last.versions != nil {
@@ -153,7 +152,7 @@ func (in *install) allReady() bool {
 }
 
 // nothingToPrune reports whether every other member is one to keep.
-func (in *install) nothingToPrune(ctx context.Context, watch *mirror.Mirror) bool {
+func (in *install) nothingToPrune(ctx context.Context, watch *mirror.Mirror, last *lastCall) bool {
 	count := 0
 	for _, at := range in.record.places {
 		kind := watch.Follow(at, memberLabel)
@@ -165,6 +164,9 @@ func (in *install) nothingToPrune(ctx context.Context, watch *mirror.Mirror) boo
 			return false
 		}
 		count += here
+	}
+	if last != nil && count < len(in.located)+last.kept {
+		return false
 	}
 	if count == len(in.located) {
 		return true
@@ -191,6 +193,6 @@ func (in *install) nothingToPrune(ctx context.Context, watch *mirror.Mirror) boo
 	in.stale = in.newGate(others, in.located, survey{})
 	in.stale.pruning = true
 	in.stale.sift(ctx)
-	in.pruning = !slices.ContainsFunc(in.stale.doomed, func(m *member) bool { return m.change.Action != Kept })
+	in.pruning = !slices.ContainsFunc(in.stale.doomed, func(m *member) bool { return !m.kept() })
 	return in.pruning
 }

@@ -57,11 +57,18 @@ func (in *install) stampPods(m *member) error {
 		if c.live == nil {
 			return fmt.Errorf("its Pods read %s, which could not be written or read", c.ref())
 		}
-		salt := c.live.GetAnnotations()[saltAnnotation]
+		live := c.live
+		if c.job.Settings.DryRun && !m.job.Settings.DryRun && c.written() { // a preview must restart nothing
+			live = c.outcome.Before
+		}
+		if live == nil {
+			continue
+		}
+		salt := live.GetAnnotations()[saltAnnotation]
 		if salt == "" && c.ref().IsSecret() && !m.job.Settings.DryRun {
 			return fmt.Errorf("its Pods read %s, which could not be annotated", c.ref())
 		}
-		content, err := tree.Observed(c.live)
+		content, err := tree.Observed(live)
 		if err != nil {
 			return err
 		}

@@ -36,6 +36,12 @@ type simulation struct {
 	random *rand.Rand
 	// sabotage, if set, returns a hook that takes a safeguard from one process.
 	sabotage func() hook
+	// wires, if set, makes each process watch.
+	wires *wires
+	// survivors holds the last life of each process.
+	survivors [3]*process
+	// calm is set once requests no longer wait for their turn.
+	calm atomic.Bool
 
 	mu      sync.Mutex
 	parked  []*parkedRequest
@@ -76,18 +82,28 @@ func (s *simulation) fail(kind, err error) {
 	}
 }
 
-// start returns the Cluster of a new process, and whether it has been killed.
-func (s *simulation) start(process int) (*bundle.Cluster, *atomic.Bool) {
-	dead := &atomic.Bool{}
+// process is one life of a simulated program.
+type process struct {
+	cluster  *bundle.Cluster
+	dead     atomic.Bool
+	requests atomic.Int32
+}
+
+func (s *simulation) start(number int) *process {
+	p := &process{}
 	sabotage := hook(func(_ context.Context, _ *request, send func() error) error { return send() })
 	if s.sabotage != nil {
 		sabotage = s.sabotage()
 	}
 	around := hook(func(ctx context.Context, r *request, send func() error) error {
-		if dead.Load() {
+		p.requests.Add(1)
+		if s.calm.Load() {
+			return send()
+		}
+		if p.dead.Load() {
 			return io.ErrUnexpectedEOF
 		}
-		fate, err := s.awaitTurn(ctx, &parkedRequest{process, r, make(chan fate)})
+		fate, err := s.awaitTurn(ctx, &parkedRequest{number, r, make(chan fate)})
 		if err != nil {
 			return err
 		}
@@ -97,14 +113,19 @@ func (s *simulation) start(process int) (*bundle.Cluster, *atomic.Bool) {
 				s.fail(nil, s.checkNothingLost())
 			}
 		}
-		dead.Store(fate == killed)
+		p.dead.Store(fate == killed)
 		if fate != served {
 			err = io.ErrUnexpectedEOF
 		}
-		s.note("%d: %s: fate %d, %v", process, r, fate, err)
+		s.note("%d: %s: fate %d, %v", number, r, fate, err)
 		return err
 	})
-	return bundle.NewCluster(interceptedClient{s.Dynamic, around}, fewKindsMapper()), dead
+	if s.wires == nil {
+		p.cluster = bundle.NewCluster(interceptedClient{s.Dynamic, around}, fewKindsMapper())
+	} else {
+		p.cluster = s.wires.watch(s.t.Context(), s.Cluster, fewKindsMapper(), around)
+	}
+	return p
 }
 
 func (s *simulation) awaitTurn(ctx context.Context, p *parkedRequest) (fate, error) {
@@ -130,12 +151,12 @@ func commonOptions() []bundle.Option {
 }
 
 // call makes one random call for a process, which installs the version of its own number.
-func (s *simulation) call(process int, cluster *bundle.Cluster, random *rand.Rand) error {
+func (s *simulation) call(number int, p *process, random *rand.Rand) error {
 	ctx, cancel := context.WithTimeout(s.t.Context(), time.Duration(5+random.IntN(90))*time.Second)
 	defer cancel()
 	opts := commonOptions()
 	if random.IntN(5) == 0 {
-		_, err := bundle.Delete(ctx, cluster, simulatedID, opts...)
+		_, err := bundle.Delete(ctx, p.cluster, simulatedID, opts...)
 		if err == nil {
 			s.fail(errPartial, s.checkHolds(nil, true))
 		}
@@ -159,9 +180,12 @@ func (s *simulation) call(process int, cluster *bundle.Cluster, random *rand.Ran
 			return true, verdict
 		})))
 	}
-	_, cleanup, err := bundle.Ensure(ctx, cluster, simulatedID, release(process), opts...)
-	if err == nil {
-		s.fail(errPartial, s.checkHolds(release(process), prune))
+	p.requests.Store(0)
+	_, cleanup, err := bundle.Ensure(ctx, p.cluster, simulatedID, release(number), opts...)
+	if err == nil && p.requests.Load() == 0 { // it may trail a rival
+		s.count("idle")
+	} else if err == nil {
+		s.fail(errPartial, s.checkHolds(release(number), prune))
 	}
 	if random.IntN(5) == 0 {
 		err = errors.Join(err, cleanup())
@@ -169,26 +193,38 @@ func (s *simulation) call(process int, cluster *bundle.Cluster, random *rand.Ran
 	return err
 }
 
-func (s *simulation) runProcess(process int, random *rand.Rand) {
-	cluster, dead := s.start(process)
-	for range 3 {
-		if dead.Load() {
-			cluster, dead = s.start(process)
+func (s *simulation) count(outcome string) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.outcomes[outcome]++
+}
+
+func (s *simulation) runProcess(number int, random *rand.Rand) {
+	calls := 3
+	if s.wires != nil {
+		calls = 5 // only a repeated call can be idle
+	}
+	p := s.start(number)
+	for range calls {
+		if p.dead.Load() {
+			p = s.start(number)
 		}
-		err := s.call(process, cluster, random)
-		s.note("%d returns %v", process, err)
-		s.mu.Lock()
+		err := s.call(number, p, random)
+		s.note("%d returns %v", number, err)
 		for name, happened := range map[string]bool{
-			"nil": err == nil, "busy": errors.Is(err, bundle.ErrBusy), "superseded": errors.Is(err, bundle.ErrSuperseded), "killed": dead.Load(),
+			"nil": err == nil, "busy": errors.Is(err, bundle.ErrBusy), "superseded": errors.Is(err, bundle.ErrSuperseded), "killed": p.dead.Load(),
 		} {
 			if happened {
-				s.outcomes[name]++
+				s.count(name)
 			}
 		}
-		s.mu.Unlock()
+		if s.wires != nil { // the watch gets a moment to deliver
+			time.Sleep(time.Duration(1+number) * time.Millisecond)
+		}
 	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
+	s.survivors[number] = p
 	s.running--
 }
 
@@ -210,6 +246,8 @@ func (s *simulation) schedule() bool {
 		time.Sleep(100 * time.Millisecond)
 	case roll < 85:
 		s.meddle(s.random)
+	case roll >= 960 && s.wires != nil:
+		s.wires.shake(s.random)
 	default:
 		outcome := served
 		if roll < 115 {
@@ -234,6 +272,9 @@ func (s *simulation) run() {
 	}
 	for more := true; more; {
 		more = s.schedule()
+	}
+	if s.wires != nil {
+		s.checkWatchesRecover()
 	}
 	var last contract.Objects
 	var err error

@@ -53,6 +53,9 @@ func readinessOf(settings *option.Settings) func(object.Object, schema.GroupVers
 // Live returns a copy of one of the given objects as the call last saw it, in the same
 // Go type. It reports false if the call saw none.
 func Live[T ensure.Object](report Report, given T) (live T, found bool) {
+	if object.IsNil(given) {
+		return live, false
+	}
 	gvk, err := object.KindOf(given)
 	if err != nil {
 		gvk.Kind = reflect.Indirect(reflect.ValueOf(given)).Type().Name()
@@ -61,11 +64,22 @@ func Live[T ensure.Object](report Report, given T) (live T, found bool) {
 		sameKind := c.GVK.Kind == gvk.Kind && (err != nil || c.GVK.Group == gvk.Group)
 		sameNamespace := c.Namespace == "" || c.Namespace == cmp.Or(given.GetNamespace(), report.namespace)
 		if sameKind && sameNamespace && c.Name == given.GetName() && c.live != nil {
-			live, err = object.As[T](c.live.DeepCopyObject().(object.Object), c.GVK)
-			return live, err == nil
+			return copyLike(given, c)
 		}
 	}
 	return live, false
+}
+
+// copyLike goes by the Go type that given has, as T may be an interface.
+func copyLike[T ensure.Object](given T, c Change) (live T, ok bool) {
+	if reflect.TypeOf(c.live) == reflect.TypeOf(given) {
+		return c.live.DeepCopyObject().(T), true
+	}
+	converted, err := object.Like(given, c.Object())
+	if err != nil {
+		return live, false
+	}
+	return converted.(T), true
 }
 
 // Condition sums the report up for a status: True with the reason Ready if the call

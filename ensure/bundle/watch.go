@@ -8,9 +8,9 @@ import (
 
 	lru "github.com/hashicorp/golang-lru/v2"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/kubekeep/kubekeep/internal/bounded"
+	"github.com/kubekeep/kubekeep/internal/fingerprint"
 	"github.com/kubekeep/kubekeep/internal/mirror"
 	"github.com/kubekeep/kubekeep/internal/object"
 )
@@ -24,7 +24,8 @@ type watchHolder = mirror.Holder
 // of bundles, which it selects by label.
 //
 // Any other call reads from the server, and so does every call while a watch is not
-// yet open, broken or forbidden. A call sees the writes of earlier ones on the same
+// yet open, broken or forbidden. So does one that names other objects than the bundle's
+// last call, or adds [Prune]. A call sees the writes of earlier ones on the same
 // Cluster. It sees someone else's once the watch has.
 func (c *Cluster) Watch(ctx context.Context, namespaces ...string) *Cluster {
 	if c.validate() != nil {
@@ -59,8 +60,12 @@ type lastCall struct {
 	running int
 	// versions is nil once the watch has caught up with it.
 	versions map[identity]string
-	// deleted holds what the call deleted, which a watch that lags may yet show.
-	deleted []types.UID
+	// given is the fingerprint of the members' names. Of any other object the watch may
+	// lack a write by an earlier call, and nothing would show it.
+	given fingerprint.Sum
+	// pruned means that the call left no other members but so many kept ones.
+	pruned bool
+	kept   int
 }
 
 func newLastCalls() *lastCalls { return &lastCalls{calls: bounded.NewLRU[ID, *lastCall](maxBundles)} }
@@ -97,36 +102,42 @@ func (l *lastCalls) begin(id ID) (end func(*lastCall)) {
 func (l *lastCalls) caughtUp(id ID, last *lastCall) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	switch current, _ := l.calls.Peek(id); {
-	case current != last:
-	case len(last.deleted) == 0:
-		l.calls.Remove(id)
-	default:
-		l.calls.Add(id, &lastCall{deleted: last.deleted})
+	if current, _ := l.calls.Peek(id); current == last {
+		shown := *last
+		shown.versions = nil
+		l.calls.Add(id, &shown)
 	}
+}
+
+// covers reports whether the last call has read all that this one must know.
+func (c *lastCall) covers(in *install) bool {
+	if c == nil {
+		return true
+	}
+	return !c.unknown && (c.pruned || !in.options.prune) && c.given == in.namesFingerprint()
+}
+
+// namesFingerprint does not depend on the order of the members.
+func (in *install) namesFingerprint() (sum fingerprint.Sum) {
+	for _, m := range in.located {
+		sum += fingerprint.Sum(0).Text(m.place.Group).Text(m.place.Kind).Text(m.place.Namespace).Text(m.name())
+	}
+	return sum
 }
 
 // shows reports whether live, from the watch, is at least as new as what the call left.
 func (c *lastCall) shows(id identity, live object.Object) bool {
-	if c == nil {
-		return true
-	}
-	if slices.Contains(c.deleted, live.GetUID()) {
-		return false
-	}
-	return c.versions == nil || object.AtLeast(live.GetResourceVersion(), c.versions[id])
+	return c == nil || c.versions == nil || object.AtLeast(live.GetResourceVersion(), c.versions[id])
 }
 
 // left returns what a call of Ensure that has succeeded leaves for the watch to show.
 func (in *install) left() *lastCall {
-	left := &lastCall{versions: make(map[identity]string, len(in.located)+1)}
+	left := &lastCall{versions: make(map[identity]string, len(in.located)+1), given: in.namesFingerprint(), pruned: in.options.prune}
 	for _, m := range in.located {
 		left.versions[m.identity()] = m.live.GetResourceVersion()
 	}
 	left.versions[in.id.parent()] = in.record.stored.ResourceVersion
-	for _, m := range filter(slices.Concat(in.unblocked, in.stale.doomed), (*member).deleted) {
-		left.deleted = append(left.deleted, m.uid)
-	}
+	left.kept = len(filter(in.stale.doomed, (*member).kept))
 	return left
 }
 

@@ -38,7 +38,7 @@ func (b Backend) ID() bundle.ID { return bundle.ID{Namespace: b.Namespace, Name:
 // Install ensures the test's bundle and requires the report's summary.
 func (b Backend) Install(t testing.TB, objects Objects, summary string, opts ...bundle.Option) bundle.Report {
 	t.Helper()
-	report, _, err := bundle.Ensure(t.Context(), b.Bundles, b.ID(), objects, opts...)
+	report, err := b.TryInstall(t, objects, opts...)
 	require.NoError(t, err)
 	require.Equal(t, summary, report.Summary(), "%s", report)
 	return report
@@ -60,6 +60,7 @@ func (b Backend) Uninstall(t testing.TB, opts ...bundle.Option) bundle.Report {
 
 // TryInstall ensures the test's bundle.
 func (b Backend) TryInstall(t testing.TB, objects Objects, opts ...bundle.Option) (bundle.Report, error) {
+	b.catchUp(t, objects)
 	report, _, err := bundle.Ensure(t.Context(), b.Bundles, b.ID(), objects, opts...)
 	return report, err
 }

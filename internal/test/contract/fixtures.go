@@ -40,6 +40,8 @@ type Backend struct {
 	NewBundles func() *bundle.Cluster
 	// TakeWrites returns how many writes Bundles has made since it was last called.
 	TakeWrites func() int
+
+	catchesUp bool
 }
 
 // ConfigMaps returns a spy on the namespace's ConfigMaps.

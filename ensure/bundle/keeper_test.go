@@ -1,0 +1,158 @@
+package bundle_test
+
+import (
+	"context"
+	"sync/atomic"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"github.com/stretchr/testify/require"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+
+	"github.com/kubekeep/kubekeep/ensure/bundle"
+	"github.com/kubekeep/kubekeep/ensure/ensuretest"
+	"github.com/kubekeep/kubekeep/internal/test/contract"
+	"github.com/kubekeep/kubekeep/lifecycle/keeper"
+)
+
+// keep starts a keeper of the shop whose timer never fires, and returns once it is idle.
+func (r *rig) keep() (k *keeper.Keeper, runs *atomic.Int32) {
+	runs = &atomic.Int32{}
+	k, err := keeper.Start(r.t.Context(), keeper.Config{
+		Name: "shop", Resync: 1000 * time.Hour, Watch: []keeper.Source{keeper.Bundle(r.Bundles, r.ID())},
+		Ensure: func(ctx context.Context) error {
+			runs.Add(1)
+			_, _, err := bundle.Ensure(ctx, r.Bundles, r.ID(), shop(), bundle.Prune())
+			return err
+		},
+	})
+	require.NoError(r.t, err)
+	r.t.Cleanup(func() {
+		k.Kill()
+		require.NoError(r.t, k.Wait())
+	})
+	require.NoError(r.t, k.WaitReady(r.t.Context()))
+	synctest.Wait()
+	return k, runs
+}
+
+// requireWhole asks a second process, which reads from the server.
+func (r *rig) requireWhole() {
+	r.t.Helper()
+	synctest.Wait()
+	r.Replica().Install(r.t, shop(), contract.Summary(0, 0, 5, 0), bundle.Prune(), bundle.DryRun())
+	r.Live(r.t, contract.ConfigMap("kubekeep.app"))
+}
+
+func TestAKeeperRepairsABundle(t *testing.T) {
+	a := contract.ConfigMap("a")
+	parent := contract.ConfigMap("kubekeep.app")
+	unlabel := func(u *unstructured.Unstructured) { u.SetLabels(nil) }
+	for name, damage := range map[string]func(*rig){
+		"an edit":                   func(r *rig) { r.Change(r.t, a, setData("drift")) },
+		"a deletion":                func(r *rig) { r.remove(a) },
+		"a removed label":           func(r *rig) { r.Change(r.t, a, unlabel) },
+		"a cluster-scoped deletion": func(r *rig) { r.remove(contract.ClusterRole("role")) },
+		"a deleted parent":          func(r *rig) { r.remove(parent) },
+		"one member too many": func(r *rig) {
+			r.Replica().Install(r.t, contract.Objects{contract.Secret("more")}, contract.Summary(1, 0, 0, 0))
+		},
+	} {
+		inBubble(t, name, func(t *testing.T) {
+			r := newRig(t)
+			k, _ := r.keep()
+			damage(r)
+			r.requireWhole()
+			require.NoError(t, k.Health())
+		})
+		for how, state := range map[string]condition{"lagged": lagging, "broke": broken, "expired": expired, "was forbidden": forbidden} {
+			inBubble(t, name+" while the watch "+how, func(t *testing.T) {
+				r := newRig(t)
+				k, _ := r.keep()
+				for _, resource := range fewResources() {
+					r.set(resource, state)
+				}
+				synctest.Wait()
+				damage(r)
+				r.mend()
+				r.requireWhole()
+				require.NoError(t, k.Health())
+			})
+		}
+	}
+}
+
+func TestAKeeperIsIdleOtherwise(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		r := newRig(t)
+		_, runs := r.keep()
+		runs.Store(0)
+		r.requests.Store(0)
+		_, _, err := bundle.Ensure(t.Context(), r.NewBundles(), bundle.ID{Namespace: "shop", Name: "other"}, contract.Objects{contract.Secret("theirs")})
+		require.NoError(t, err)
+		outwaitBackoff()
+		require.Zero(t, runs.Load())
+
+		require.NoError(t, r.MarkReady(contract.In("shop", contract.Deployment("web"))))
+		synctest.Wait()
+		require.Positive(t, runs.Load(), "the function may report the status")
+		require.Zero(t, r.requests.Load())
+	})
+}
+
+func TestAKeepersHealthTellsOfItsWatch(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		r := newRig(t)
+		r.set("secrets", forbidden)
+		k, _ := r.keep()
+		outwaitBackoff()
+		require.ErrorContains(t, k.Health(), "secrets is forbidden")
+		r.mend()
+		require.NoError(t, k.Health())
+		r.stop()
+		synctest.Wait()
+		require.ErrorContains(t, k.Health(), "has ended")
+	})
+}
+
+func TestAKeepersOwnFailuresDoNotDefeatItsBackoff(t *testing.T) {
+	refusal := apierrors.NewBadRequest("no")
+	for name, opts := range map[string][]bundle.Option{"plain": nil, "RollbackOnError": {bundle.RollbackOnError()}} {
+		inBubble(t, name, func(t *testing.T) {
+			c := ensuretest.New()
+			watched := newWires().watch(t.Context(), c, fewKindsMapper(), func(_ context.Context, r *request, send func() error) error {
+				time.Sleep(time.Millisecond) // or a busy loop would stop the clock
+				if r.resource == "secrets" && r.verb == "patch" {
+					return refusal
+				}
+				return send()
+			})
+			var runs atomic.Int32
+			k, err := keeper.Start(t.Context(), keeper.Config{
+				Name: "shop", Watch: []keeper.Source{keeper.Bundle(watched, simulatedID)},
+				Ensure: func(ctx context.Context) error {
+					runs.Add(1)
+					_, _, err := bundle.Ensure(ctx, watched, simulatedID, contract.Objects{contract.Secret("s")}, opts...)
+					return err
+				},
+			})
+			require.NoError(t, err)
+			time.Sleep(2 * time.Second)
+			k.Kill()
+			require.NoError(t, k.Wait())
+			require.ErrorIs(t, k.Health(), refusal)
+			require.Less(t, runs.Load(), int32(20))
+		})
+	}
+}
+
+func TestAKeeperRefusesAClusterThatIsNotWatched(t *testing.T) {
+	for _, cluster := range []*bundle.Cluster{nil, ensuretest.New().Bundles} {
+		_, err := keeper.Start(t.Context(), keeper.Config{
+			Name: "shop", Watch: []keeper.Source{keeper.Bundle(cluster, simulatedID)}, Ensure: func(context.Context) error { return nil },
+		})
+		require.ErrorContains(t, err, "not watched")
+	}
+}
