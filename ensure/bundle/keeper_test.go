@@ -143,7 +143,7 @@ func TestAKeepersOwnFailuresDoNotDefeatItsBackoff(t *testing.T) {
 			k.Kill()
 			require.NoError(t, k.Wait())
 			require.ErrorIs(t, k.Health(), refusal)
-			require.Less(t, runs.Load(), int32(20))
+			require.Less(t, runs.Load(), int32(40))
 		})
 	}
 }

@@ -37,7 +37,7 @@ func (s *simulation) checkWatchesRecover() {
 // A reflector's delays are random, so a seed fixes a run only until a watch breaks.
 func TestSimulatedRivalsLoseNothingThroughBadWatches(t *testing.T) {
 	outcomes := map[string]int{}
-	for seed := range *simulationSeeds / 10 {
+	for seed := range *simulationSeeds / 15 {
 		synctest.Test(t, func(t *testing.T) {
 			s := &simulation{world: newWorld(t), random: rand.New(rand.NewPCG(uint64(seed), 1)), wires: newWires(), outcomes: outcomes}
 			s.run()

@@ -93,11 +93,11 @@ func (m *Mirror) start(from source) *Kind {
 
 // Subscriber is told what happens to one set. Its functions must not block.
 type Subscriber struct {
-	// Label is the one whose objects go to Handler.
+	// Label is the one whose objects' updates go to Handler. Of those with another
+	// label it learns only that they come and go.
 	Label   string
 	Handler cache.ResourceEventHandler
-	// Missed is called when something else may have happened: after a fresh list, and
-	// when an object with another label is deleted.
+	// Missed is called when anything may have happened, as after a fresh list.
 	Missed func()
 	// Connected gets the reason why some kind cannot be followed, or nil.
 	Connected func(error)

@@ -92,10 +92,8 @@ func (s store) notify(old, entry *Entry) {
 	sameSet := old != nil && entry != nil && old.Set == entry.Set
 	tell := func(set string, event func(cache.ResourceEventHandler)) {
 		for _, subscriber := range s.kind.mirror.subscribersOf(set) {
-			if subscriber.Label == s.kind.from.label {
+			if subscriber.Label == s.kind.from.label || !sameSet {
 				event(subscriber.Handler)
-			} else if entry == nil {
-				subscriber.Missed()
 			}
 		}
 	}
