@@ -20,6 +20,7 @@ import (
 	"github.com/kubekeep/kubekeep/internal/option"
 	"github.com/kubekeep/kubekeep/internal/ready"
 	"github.com/kubekeep/kubekeep/internal/resource"
+	"github.com/kubekeep/kubekeep/internal/tree"
 )
 
 // prepare checks the objects and makes a member of each, with its place.
@@ -124,12 +125,12 @@ func (in *install) locate(ctx context.Context) error {
 	}
 	lookups := map[schema.GroupVersionKind]lookup{}
 	for _, crd := range inTiers(in.members, definitions) {
-		u, err := object.Unstructured(crd.source, crd.place.GroupVersionKind)
+		outline, err := tree.Outline(crd.source, "schema")
 		if err != nil {
 			crd.fail(err)
 			return failures(in.members)
 		}
-		for _, mapping := range kinds.Defined(u.Object) {
+		for _, mapping := range kinds.Defined(outline) {
 			lookups[mapping.GroupVersionKind] = lookup{mapping: mapping}
 			in.crds[mapping.GroupVersionKind] = crd
 		}

@@ -33,6 +33,7 @@ func (c *Cluster) Watch(ctx context.Context, namespaces ...string) *Cluster {
 	}
 	watched := newCluster(c.api)
 	watched.watchHolder = mirror.Hold(mirror.New(ctx, c.api, namespaces, writtenByABundle))
+	watched.memo.OnlyWrites = true
 	watched.lastCalls = newLastCalls()
 	return watched
 }

@@ -58,9 +58,9 @@ func run(ctx context.Context, cluster demo.Cluster, files fs.FS, out io.Writer) 
 		Watch: []keeper.Source{keeper.Bundle(watched, id)},
 		Ensure: func(ctx context.Context) error {
 			report, _, err := bundle.Ensure(ctx, watched, id, objects, bundle.Prune(), bundle.RestartOnChange())
-			if err != nil {
+			if err != nil && ctx.Err() == nil {
 				fmt.Fprintln(out, "will try again:", err)
-			} else if report.Count(ensure.Created, ensure.Updated, bundle.Deleted) > 0 {
+			} else if err == nil && report.Count(ensure.Created, ensure.Updated, bundle.Deleted) > 0 {
 				fmt.Fprintln(out, report)
 				select {
 				case changed <- report:

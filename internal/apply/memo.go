@@ -21,6 +21,9 @@ type Memo struct {
 	// Now is the clock.
 	Now func() time.Time
 
+	// OnlyWrites leaves out the proved verdicts, for a user that keeps those itself.
+	OnlyWrites bool
+
 	verdicts *lru.Cache[memoKey, verdict]
 }
 
@@ -71,9 +74,16 @@ func (j *Job) remember(live object.Object, proved bool) {
 	if m == nil || live.GetUID() == "" || live.GetResourceVersion() == "" {
 		return
 	}
+	if proved && m.OnlyWrites {
+		j.Forget()
+		return
+	}
 	v := verdict{uid: live.GetUID(), resourceVersion: live.GetResourceVersion(), digest: j.Body.digest, takeOver: j.Settings.TakeOver}
 	if !proved {
 		v.expires = m.Now().Add(TrustWritesFor)
 	}
 	m.verdicts.Add(memoKey{j.Body.owner.name, j.Body.Ref}, v)
 }
+
+// Forget drops the verdict on the job's object.
+func (j *Job) Forget() { j.Memo.verdicts.Remove(memoKey{j.Body.owner.name, j.Body.Ref}) }

@@ -50,6 +50,15 @@ func ObservedField(obj runtime.Object, name string) (any, error) {
 	return content[name], err
 }
 
+// Outline returns a tree of obj, which must not be changed, for a reader that needs no
+// field of that name. It spares converting those.
+func Outline(obj runtime.Object, unneeded string) (map[string]any, error) {
+	if u, untyped := obj.(runtime.Unstructured); untyped {
+		return u.UnstructuredContent(), nil
+	}
+	return converter{unneeded: unneeded}.object(obj)
+}
+
 // DesiredStatus returns a new tree of the status that obj asks for, or nil.
 func DesiredStatus(obj runtime.Object) (any, error) {
 	content, err := converter{desired: true, only: "status"}.object(obj)
@@ -82,6 +91,8 @@ type converter struct {
 	// whole keeps what the server sets; only keeps that one top-level field.
 	whole bool
 	only  string
+	// unneeded is left out at any depth.
+	unneeded string
 	// copyBytes keeps the tree of an unstructured object from sharing with it.
 	copyBytes bool
 	// skipMetadata is set only while converting the object's own metadata.
@@ -111,7 +122,7 @@ func (c converter) enter(name string, depth int) (converter, bool) {
 		return c, true
 	case depth == 0 && c.only != "":
 		return c, name == c.only
-	case depth == 0 && ignored("", name), c.skipMetadata && ignored("metadata", name):
+	case c.unneeded != "" && name == c.unneeded, depth == 0 && ignored("", name), c.skipMetadata && ignored("metadata", name):
 		return c, false
 	}
 	c.skipMetadata = depth == 0 && name == "metadata"
