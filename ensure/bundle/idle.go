@@ -132,7 +132,7 @@ func (in *install) compare(m *member, given fingerprint.Sum) *mirror.Verdict {
 	proof := m.job
 	proof.Memo = nil
 	if action, _ := proof.Settled(m.live); action != "" {
-		m.job.Forget() // the watch's entry holds it from now on
+		m.job.Forget(m.live) // the watch's entry holds it from now on
 		return &mirror.Verdict{Given: given}
 	}
 	if expires, trusted := m.job.TrustsUntil(m.live); trusted {

@@ -29,11 +29,10 @@ type Memo struct {
 
 type memoKey struct {
 	owner string
-	ref   object.Ref
+	uid   types.UID
 }
 
 type verdict struct {
-	uid             types.UID
 	resourceVersion string
 	digest          string
 	takeOver        []string
@@ -46,17 +45,6 @@ func NewMemo(size int) *Memo {
 	return &Memo{Now: time.Now, verdicts: bounded.NewLRU[memoKey, verdict](size)}
 }
 
-// lastVerdict returns the verdict for the job's body, if there is one that holds.
-// A dry run takes only one that was proved.
-func (j *Job) lastVerdict() (verdict, bool) {
-	if j.Memo == nil {
-		return verdict{}, false
-	}
-	v, found := j.Memo.verdicts.Get(memoKey{j.Body.owner.name, j.Body.Ref})
-	trusted := v.expires.IsZero() || (!j.Settings.DryRun && j.Memo.Now().Before(v.expires))
-	return v, found && trusted && v.digest == j.Body.digest && slices.Equal(v.takeOver, j.Settings.TakeOver)
-}
-
 // Remembers reports whether this very version of the object needs no write.
 func (j *Job) Remembers(live object.Object) bool {
 	_, trusted := j.TrustsUntil(live)
@@ -65,9 +53,17 @@ func (j *Job) Remembers(live object.Object) bool {
 
 // TrustsUntil is [Job.Remembers], with the time when that ends, or zero if it does not.
 func (j *Job) TrustsUntil(live object.Object) (expires time.Time, trusted bool) {
-	v, holds := j.lastVerdict()
-	return v.expires, holds && v.uid == live.GetUID() && v.resourceVersion == live.GetResourceVersion()
+	if j.Memo == nil {
+		return time.Time{}, false
+	}
+	v, found := j.Memo.verdicts.Get(j.memoKey(live))
+	// A dry run takes only a verdict that was proved.
+	holds := v.expires.IsZero() || (!j.Settings.DryRun && j.Memo.Now().Before(v.expires))
+	sameJob := v.digest == j.Body.digest && slices.Equal(v.takeOver, j.Settings.TakeOver)
+	return v.expires, found && holds && sameJob && v.resourceVersion == live.GetResourceVersion()
 }
+
+func (j *Job) memoKey(live object.Object) memoKey { return memoKey{j.Body.owner.name, live.GetUID()} }
 
 func (j *Job) remember(live object.Object, proved bool) {
 	m := j.Memo
@@ -75,15 +71,15 @@ func (j *Job) remember(live object.Object, proved bool) {
 		return
 	}
 	if proved && m.OnlyWrites {
-		j.Forget()
+		j.Forget(live)
 		return
 	}
-	v := verdict{uid: live.GetUID(), resourceVersion: live.GetResourceVersion(), digest: j.Body.digest, takeOver: j.Settings.TakeOver}
+	v := verdict{resourceVersion: live.GetResourceVersion(), digest: j.Body.digest, takeOver: j.Settings.TakeOver}
 	if !proved {
 		v.expires = m.Now().Add(TrustWritesFor)
 	}
-	m.verdicts.Add(memoKey{j.Body.owner.name, j.Body.Ref}, v)
+	m.verdicts.Add(j.memoKey(live), v)
 }
 
-// Forget drops the verdict on the job's object.
-func (j *Job) Forget() { j.Memo.verdicts.Remove(memoKey{j.Body.owner.name, j.Body.Ref}) }
+// Forget drops the verdict on an object.
+func (j *Job) Forget(live object.Object) { j.Memo.verdicts.Remove(j.memoKey(live)) }

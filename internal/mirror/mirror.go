@@ -24,7 +24,7 @@ type Mirror struct {
 	namespaces []string
 	// isOwn picks the objects that are held whole.
 	isOwn    func(object.Object) bool
-	managers *sharedManagers
+	metadata *sharedMetadata
 
 	mu          sync.RWMutex
 	kinds       map[source]*Kind
@@ -46,7 +46,7 @@ func New(ctx context.Context, api resource.API, namespaces []string, isOwn func(
 		api:         api,
 		namespaces:  slices.Clone(namespaces),
 		isOwn:       isOwn,
-		managers:    newSharedManagers(),
+		metadata:    newSharedMetadata(),
 		kinds:       map[source]*Kind{},
 		subscribers: map[string]map[*Subscriber]struct{}{},
 	}

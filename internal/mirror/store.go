@@ -116,7 +116,7 @@ func (s store) newEntry(obj object.Object, old *Entry) *Entry {
 		delete(partial.Annotations, corev1.LastAppliedConfigAnnotation) // it is the whole object again
 		obj = partial
 	}
-	s.kind.mirror.managers.share(obj)
+	s.kind.mirror.metadata.share(obj)
 	entry := &Entry{Object: obj, Set: obj.GetLabels()[s.kind.from.label]}
 	if old != nil && sameContent(old.Object, obj) {
 		entry.Content = old.Content
