@@ -41,6 +41,7 @@ func (r *rig) keep() (k *keeper.Keeper, runs *atomic.Int32) {
 // requireWhole asks a second process, which reads from the server.
 func (r *rig) requireWhole() {
 	r.t.Helper()
+	time.Sleep(5 * time.Second) // on the bubble's clock; the keeper may be polling a rival's claim
 	synctest.Wait()
 	r.Replica().Install(r.t, shop(), contract.Summary(0, 0, 5, 0), bundle.Prune(), bundle.DryRun())
 	r.Live(r.t, contract.ConfigMap("kubekeep.app"))

@@ -180,12 +180,20 @@ func (s *simulation) call(number int, p *process, random *rand.Rand) error {
 			return true, verdict
 		})))
 	}
-	p.requests.Store(0)
-	_, cleanup, err := bundle.Ensure(ctx, p.cluster, simulatedID, release(number), opts...)
-	if err == nil && p.requests.Load() == 0 { // it may trail a rival
-		s.count("idle")
-	} else if err == nil {
-		s.fail(errPartial, s.checkHolds(release(number), prune))
+	install := func() (ensure.Cleanup, error) {
+		p.requests.Store(0)
+		_, cleanup, err := bundle.Ensure(ctx, p.cluster, simulatedID, release(number), opts...)
+		if err == nil && p.requests.Load() == 0 { // it may trail a rival
+			s.count("idle")
+		} else if err == nil {
+			s.fail(errPartial, s.checkHolds(release(number), prune))
+		}
+		return cleanup, err
+	}
+	cleanup, err := install()
+	if err == nil && s.wires != nil { // only a repeated call can be idle
+		time.Sleep(time.Duration(1+number) * time.Millisecond)
+		_, err = install()
 	}
 	if random.IntN(5) == 0 {
 		err = errors.Join(err, cleanup())
@@ -200,12 +208,8 @@ func (s *simulation) count(outcome string) {
 }
 
 func (s *simulation) runProcess(number int, random *rand.Rand) {
-	calls := 3
-	if s.wires != nil {
-		calls = 5 // only a repeated call can be idle
-	}
 	p := s.start(number)
-	for range calls {
+	for range 3 {
 		if p.dead.Load() {
 			p = s.start(number)
 		}
@@ -217,9 +221,6 @@ func (s *simulation) runProcess(number int, random *rand.Rand) {
 			if happened {
 				s.count(name)
 			}
-		}
-		if s.wires != nil { // the watch gets a moment to deliver
-			time.Sleep(time.Duration(1+number) * time.Millisecond)
 		}
 	}
 	s.mu.Lock()

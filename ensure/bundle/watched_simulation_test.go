@@ -37,7 +37,7 @@ func (s *simulation) checkWatchesRecover() {
 // A reflector's delays are random, so a seed fixes a run only until a watch breaks.
 func TestSimulatedRivalsLoseNothingThroughBadWatches(t *testing.T) {
 	outcomes := map[string]int{}
-	for seed := range *simulationSeeds / 15 {
+	for seed := range *simulationSeeds / 6 {
 		synctest.Test(t, func(t *testing.T) {
 			s := &simulation{world: newWorld(t), random: rand.New(rand.NewPCG(uint64(seed), 1)), wires: newWires(), outcomes: outcomes}
 			s.run()
@@ -45,7 +45,7 @@ func TestSimulatedRivalsLoseNothingThroughBadWatches(t *testing.T) {
 		})
 	}
 	t.Log(outcomes)
-	for _, outcome := range []string{"nil", "killed", "idle at the end"} {
+	for _, outcome := range []string{"nil", "killed", "idle", "idle at the end"} {
 		require.Positive(t, outcomes[outcome], outcome)
 	}
 }

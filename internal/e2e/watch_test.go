@@ -1,12 +1,15 @@
 package e2e_test
 
 import (
+	"bufio"
 	"context"
 	"fmt"
 	"net/http"
+	"os/exec"
 	"slices"
 	"strings"
 	"sync/atomic"
+	"syscall"
 	"testing"
 	"time"
 
@@ -226,4 +229,24 @@ func TestAPrunedCRDLeavesAWatchedClusterIdle(t *testing.T) {
 		s.objects = without
 		s.awaitIdle()
 	}
+}
+
+func TestTheAddonExampleRepairsOnARealServer(t *testing.T) {
+	b := newBackend(t)
+	command := exec.CommandContext(t.Context(), buildExample(t, "addon"), "-kubeconfig", plane.Kubeconfig, "-namespace", b.Namespace)
+	pipe, err := command.StdoutPipe()
+	require.NoError(t, err)
+	require.NoError(t, command.Start())
+	out := bufio.NewScanner(pipe)
+	nextSummary := func() string {
+		for out.Scan() && !strings.HasSuffix(out.Text(), " deleted") {
+			t.Log(out.Text())
+		}
+		return out.Text()
+	}
+	require.Equal(t, contract.Summary(3, 0, 0, 0), nextSummary())
+	require.NoError(t, ensure.Delete(t.Context(), b.ConfigMaps(), "greeter"))
+	require.Equal(t, contract.Summary(1, 0, 2, 0), nextSummary())
+	require.NoError(t, command.Process.Signal(syscall.SIGTERM))
+	require.NoError(t, command.Wait())
 }
