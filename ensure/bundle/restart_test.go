@@ -12,6 +12,7 @@ import (
 
 	"github.com/kubekeep/kubekeep/ensure"
 	"github.com/kubekeep/kubekeep/ensure/bundle"
+	"github.com/kubekeep/kubekeep/ensure/ensuretest"
 	"github.com/kubekeep/kubekeep/internal/test/contract"
 )
 
@@ -125,4 +126,32 @@ func TestANewInitialValueOnEachCallCostsNoRequest(t *testing.T) {
 		r.install(configured("1", "random", "1"), contract.Summary(5, 0, 0, 0), opts...)
 		r.requireIdle(configured("1", "another", "1"), opts...)
 	})
+}
+
+func TestRestartOnChangeFollowsEachReferenceOfEachWorkload(t *testing.T) {
+	const container = "containers: [{name: a, image: a}], "
+	for _, kind := range []string{"Deployment", "StatefulSet", "DaemonSet"} {
+		for _, pod := range []string{
+			container + "volumes: [{name: v, configMap: {name: a}}]",
+			container + "volumes: [{name: v, secret: {secretName: s}}]",
+			container + "volumes: [{name: v, projected: {sources: [{configMap: {name: a}}]}}]",
+			container + "volumes: [{name: v, projected: {sources: [{secret: {name: s}}]}}]",
+			container + "volumes: [{name: v, csi: {driver: d, nodePublishSecretRef: {name: s}}}]",
+			container + "initContainers: [{name: i, image: a, envFrom: [{configMapRef: {name: a}}]}]",
+			"containers: [{name: a, image: a, env: [{name: A, valueFrom: {configMapKeyRef: {name: a, key: k}}}]}]",
+			"containers: [{name: a, image: a, env: [{name: A, valueFrom: {secretKeyRef: {name: s, key: k}}}]}]",
+		} {
+			workload := contract.Parse(t, "{apiVersion: apps/v1, kind: "+kind+`, metadata: {name: web},
+				spec: {selector: {matchLabels: {a: b}}, template: {metadata: {labels: {a: b}}, spec: {`+pod+"}}}}")
+			cluster := backend(ensuretest.New()).Bundles
+			updates := func(value string) int {
+				objects := contract.Objects{workload, contract.ConfigMap("a", "k", value), contract.Secret("s", "k", value)}
+				report, _, err := bundle.Ensure(t.Context(), cluster, bundle.ID{Namespace: "default", Name: "app"}, objects, bundle.RestartOnChange())
+				require.NoError(t, err)
+				return report.Count(ensure.Updated)
+			}
+			require.Zero(t, updates("1"))
+			require.Equal(t, 3, updates("2"), "%s with %s", kind, pod)
+		}
+	}
 }
