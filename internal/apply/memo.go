@@ -5,6 +5,7 @@ import (
 	"time"
 
 	lru "github.com/hashicorp/golang-lru/v2"
+	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/kubekeep/kubekeep/internal/bounded"
@@ -33,6 +34,7 @@ type memoKey struct {
 }
 
 type verdict struct {
+	gvk             schema.GroupVersionKind
 	resourceVersion string
 	digest          string
 	takeOver        []string
@@ -59,7 +61,7 @@ func (j *Job) TrustsUntil(live object.Object) (expires time.Time, trusted bool) 
 	v, found := j.Memo.verdicts.Get(j.memoKey(live))
 	// A dry run takes only a verdict that was proved.
 	holds := v.expires.IsZero() || (!j.Settings.DryRun && j.Memo.Now().Before(v.expires))
-	sameJob := v.digest == j.Body.digest && slices.Equal(v.takeOver, j.Settings.TakeOver)
+	sameJob := v.gvk == j.Body.Ref.GVK && v.digest == j.Body.digest && slices.Equal(v.takeOver, j.Settings.TakeOver)
 	return v.expires, found && holds && sameJob && v.resourceVersion == live.GetResourceVersion()
 }
 
@@ -74,7 +76,7 @@ func (j *Job) remember(live object.Object, proved bool) {
 		j.Forget(live)
 		return
 	}
-	v := verdict{resourceVersion: live.GetResourceVersion(), digest: j.Body.digest, takeOver: j.Settings.TakeOver}
+	v := verdict{gvk: j.Body.Ref.GVK, resourceVersion: live.GetResourceVersion(), digest: j.Body.digest, takeOver: j.Settings.TakeOver}
 	if !proved {
 		v.expires = m.Now().Add(TrustWritesFor)
 	}
