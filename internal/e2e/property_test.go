@@ -9,6 +9,7 @@ import (
 	"math/rand/v2"
 	"net/http/httptest"
 	"slices"
+	"strings"
 	"sync/atomic"
 	"testing"
 
@@ -153,7 +154,11 @@ func TestUnchangedIsNeverWrong(t *testing.T) {
 				seen.take()
 				result, _, err := ensure.Ensure(t.Context(), c, contract.Owner, next)
 				require.NoError(t, err, "round %d", round)
-				require.Empty(t, tree.Diff(content(t, want), content(t, result.Object)), "round %d", round)
+				for _, change := range tree.Diff(content(t, want), content(t, result.Object)) {
+					// Unlike a plain apply, Ensure has a pull policy follow its image.
+					container, isPolicy := strings.CutSuffix(change.Path.String(), ".imagePullPolicy")
+					require.True(t, isPolicy && slices.Contains(result.Changed, container+".image"), "round %d: %v", round, change)
+				}
 				if result.Action == ensure.Unchanged {
 					require.Empty(t, tree.Diff(content(t, live), content(t, want)), "round %d", round)
 				} else {
