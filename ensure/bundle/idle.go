@@ -23,8 +23,7 @@ func (in *install) idle(ctx context.Context, watch *mirror.Mirror) bool {
 	if !usable || !last.covers(in) {
 		return false
 	}
-	entries, found := in.lookUp(watch, last)
-	if !found || !in.recordFits(watch, last) || !in.allInSync(entries) || !in.allReady() {
+	if !in.lookUp(watch, last) || !in.recordFits(watch, last) || !in.allInSync() || !in.allReady() {
 		return false
 	}
 	if in.options.prune && !in.nothingToPrune(ctx, watch, last) {
@@ -51,21 +50,20 @@ func (in *install) idle(ctx context.Context, watch *mirror.Mirror) bool {
 
 // lookUp gives each member its live object. It asks for every kind, so that their
 // watches all start at once.
-func (in *install) lookUp(watch *mirror.Mirror, last *lastCall) (entries []*mirror.Entry, found bool) {
-	entries = make([]*mirror.Entry, len(in.located))
+func (in *install) lookUp(watch *mirror.Mirror, last *lastCall) (found bool) {
 	found = true
-	for i, m := range in.located {
+	for _, m := range in.located {
 		if kind := watch.Follow(m.place, memberLabel); kind != nil {
-			entries[i] = kind.Get(m.place.Namespace, m.name())
+			m.entry = kind.Get(m.place.Namespace, m.name())
 		}
-		entry := entries[i]
+		entry := m.entry
 		if entry == nil || entry.Set != in.applySet || metadataOnly(entry.Object) || !last.shows(m.identity(), entry.Object) {
 			found = false
 			continue
 		}
 		m.live = entry.Object
 	}
-	return entries, found
+	return found
 }
 
 // recordFits reports whether the parent is as a call that had finished would leave it.
@@ -89,24 +87,24 @@ func (in *install) recordFits(watch *mirror.Mirror, last *lastCall) bool {
 	})
 }
 
-func (in *install) allInSync(entries []*mirror.Entry) bool {
+func (in *install) allInSync() bool {
 	var config fingerprint.Sum
 	if in.options.restartOnChange {
-		for i, m := range in.located {
+		for _, m := range in.located {
 			if isConfig(m) {
-				config = config.Text(m.name()).Text(entries[i].Content.Version)
+				config = config.Text(m.name()).Text(m.entry.Content.Version)
 			}
 		}
 	}
-	for i, m := range in.located {
+	for _, m := range in.located {
 		given := in.fingerprintOf(m, config)
-		verdict := entries[i].Content.Verdict.Load()
+		verdict := m.entry.Content.Verdict.Load()
 		known := verdict != nil && verdict.Given == given && (verdict.Expires.IsZero() || time.Now().Before(verdict.Expires))
 		if !known {
 			if verdict = in.compare(m, given); verdict == nil {
 				return false
 			}
-			entries[i].Content.Verdict.Store(verdict)
+			m.entry.Content.Verdict.Store(verdict)
 		}
 	}
 	return true
@@ -147,7 +145,7 @@ func (in *install) allReady() bool {
 		if m.job.Settings.Ready == nil && m.tier != definitions {
 			return false
 		}
-		pending, err := readinessOf(m.job.Settings)(m.live, m.place.GroupVersionKind)
+		pending, err := m.line().readiness()
 		return pending != "" || err != nil
 	})
 }

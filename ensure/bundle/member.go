@@ -11,6 +11,7 @@ import (
 	"github.com/kubekeep/kubekeep/ensure"
 	"github.com/kubekeep/kubekeep/internal/apply"
 	"github.com/kubekeep/kubekeep/internal/batch"
+	"github.com/kubekeep/kubekeep/internal/mirror"
 	"github.com/kubekeep/kubekeep/internal/object"
 	"github.com/kubekeep/kubekeep/internal/resource"
 )
@@ -23,6 +24,8 @@ type member struct {
 	tier   tier
 	// live is the object as last seen. It is nil if there was none.
 	live object.Object
+	// entry is the watch's, if live has come from there.
+	entry *mirror.Entry
 	// readErr is why the last read did not see it.
 	readErr error
 	// uid is the object that a gate may delete.
@@ -122,5 +125,6 @@ func (m *member) line() Change {
 		change.live = m.live
 	}
 	change.settings = m.job.Settings
+	change.entry = m.entry
 	return change
 }

@@ -9,6 +9,7 @@ import (
 
 	"github.com/kubekeep/kubekeep/ensure"
 	"github.com/kubekeep/kubekeep/internal/kinds"
+	"github.com/kubekeep/kubekeep/internal/mirror"
 	"github.com/kubekeep/kubekeep/internal/object"
 	"github.com/kubekeep/kubekeep/internal/option"
 )
@@ -43,13 +44,15 @@ type Change struct {
 
 	// live may be shared with the Cluster.
 	live object.Object
+	// entry is the watch's, which may be of an earlier version.
+	entry *mirror.Entry
 	// settings are those of a given object.
 	settings *option.Settings
 }
 
 // String gives one line, such as "updated ConfigMap shop/settings: data.colour".
 func (c Change) String() string {
-	line := fmt.Sprint(c.Action, " ", kinds.Describe(c.GVK.Kind, c.Namespace, c.Name))
+	line := fmt.Sprint(c.Action, " ", c.name())
 	const shown = 5
 	if len(c.Changed) > 0 {
 		line += ": " + strings.Join(c.Changed[:min(len(c.Changed), shown)], ", ")
@@ -68,6 +71,8 @@ func (c Change) String() string {
 	}
 	return line
 }
+
+func (c Change) name() string { return kinds.Describe(c.GVK.Kind, c.Namespace, c.Name) }
 
 func (c Change) notable() bool {
 	untouched := c.Action == ensure.Unchanged || c.Action == ensure.Exists || c.Action == Skipped

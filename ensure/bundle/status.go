@@ -8,12 +8,9 @@ import (
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
-	"k8s.io/apimachinery/pkg/runtime/schema"
 
 	"github.com/kubekeep/kubekeep/ensure"
-	"github.com/kubekeep/kubekeep/internal/kinds"
 	"github.com/kubekeep/kubekeep/internal/object"
-	"github.com/kubekeep/kubekeep/internal/option"
 	"github.com/kubekeep/kubekeep/internal/ready"
 )
 
@@ -40,14 +37,23 @@ func (c Change) Pending() (string, error) {
 	case c.live == nil || c.Action == Skipped || c.Undone:
 		return "not written", nil
 	}
-	return readinessOf(c.settings)(c.live, c.GVK)
+	return c.readiness()
 }
 
-func readinessOf(settings *option.Settings) func(object.Object, schema.GroupVersionKind) (string, error) {
-	if settings.Ready != nil {
-		return settings.Ready
+// readiness judges each version that the watch holds only until it is ready.
+func (c Change) readiness() (string, error) {
+	if c.settings.ReadyType != nil {
+		return c.settings.Ready(c.live, c.GVK)
 	}
-	return ready.Check
+	watched := c.entry != nil && c.entry.Object == c.live
+	if watched && c.entry.Ready.Load() {
+		return "", nil
+	}
+	pending, err := ready.Check(c.live, c.GVK)
+	if watched && pending == "" && err == nil {
+		c.entry.Ready.Store(true)
+	}
+	return pending, err
 }
 
 // Live returns a copy of one of the given objects as the call last saw it, in the same
@@ -89,11 +95,10 @@ func (r Report) Condition(conditionType string, generation int64) metav1.Conditi
 	var failed, pending []string
 	for _, c := range r.Changes {
 		state, err := c.Pending()
-		name := kinds.Describe(c.GVK.Kind, c.Namespace, c.Name)
 		if err != nil {
-			failed = append(failed, name+": "+err.Error())
+			failed = append(failed, c.name()+": "+err.Error())
 		} else if state != "" {
-			pending = append(pending, name+": "+state)
+			pending = append(pending, c.name()+": "+state)
 		}
 	}
 	if len(failed) == 0 && r.err != nil {

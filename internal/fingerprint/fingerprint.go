@@ -1,4 +1,4 @@
-// Package fingerprint tells, without allocating, whether a Go value is the same as an
+// Package fingerprint tells whether a Go value is the same as an
 // earlier one that is no longer there. A fingerprint holds only within one process.
 package fingerprint
 
@@ -70,9 +70,6 @@ func (s Sum) reflected(v reflect.Value, depth int) Sum {
 	}
 	switch v.Kind() {
 	case reflect.String:
-		if v.Len() == 0 {
-			return s.Number(0)
-		}
 		return s.Text(v.String())
 	case reflect.Bool:
 		if v.Bool() {
@@ -85,10 +82,7 @@ func (s Sum) reflected(v reflect.Value, depth int) Sum {
 	case reflect.Float32, reflect.Float64:
 		return s.Number(math.Float64bits(v.Float()))
 	case reflect.Struct:
-		for i := range v.NumField() {
-			s = s.reflected(v.Field(i), depth+1)
-		}
-		return s
+		return s.fields(v, depth)
 	case reflect.Array:
 		return s.items(v, depth)
 	case reflect.Pointer, reflect.Interface, reflect.Slice, reflect.Map:
@@ -97,6 +91,26 @@ func (s Sum) reflected(v reflect.Value, depth int) Sum {
 		}
 	}
 	return s.Number(0)
+}
+
+// fields passes over the empty ones, which are most of a Kubernetes object's.
+func (s Sum) fields(v reflect.Value, depth int) Sum {
+	count := v.NumField()
+	for i := range count {
+		field := v.Field(i)
+		switch field.Kind() {
+		case reflect.String:
+			if field.Len() == 0 {
+				continue
+			}
+		case reflect.Pointer, reflect.Interface, reflect.Slice, reflect.Map:
+			if field.IsNil() {
+				continue
+			}
+		}
+		s = s.tag(reflect.Struct, i).reflected(field, depth+1)
+	}
+	return s.tag(reflect.Struct, count)
 }
 
 func (s Sum) referenced(v reflect.Value, depth int) Sum {
@@ -136,9 +150,17 @@ func (s Sum) entries(v reflect.Value, depth int) Sum {
 		for key, text := range plain {
 			entries += Sum(0).Text(key).Text(text)
 		}
-	default:
+	case nil: // an unexported map, whose entries may not be assigned
 		for entry := v.MapRange(); entry.Next(); {
 			entries += Sum(0).reflected(entry.Key(), depth+1).reflected(entry.Value(), depth+1)
+		}
+	default:
+		key := reflect.New(v.Type().Key()).Elem()
+		value := reflect.New(v.Type().Elem()).Elem()
+		for entry := v.MapRange(); entry.Next(); {
+			key.SetIterKey(entry)
+			value.SetIterValue(entry)
+			entries += Sum(0).reflected(key, depth+1).reflected(value, depth+1)
 		}
 	}
 	return s.Number(uint64(v.Len())).Number(uint64(entries))

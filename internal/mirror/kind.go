@@ -34,6 +34,8 @@ type Entry struct {
 	Set string
 	// Content is shared with the versions that differ only in their status.
 	Content *Content
+	// Ready is for the mirror's user to set, once it has found this version ready.
+	Ready atomic.Bool
 }
 
 // Content stands for an object apart from its status.
