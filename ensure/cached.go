@@ -2,11 +2,11 @@ package ensure
 
 import (
 	"context"
-	"reflect"
-	"slices"
 	"sync"
+	"time"
 
 	lru "github.com/hashicorp/golang-lru/v2"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/watch"
@@ -14,7 +14,6 @@ import (
 	"github.com/kubekeep/kubekeep/internal/apply"
 	"github.com/kubekeep/kubekeep/internal/bounded"
 	"github.com/kubekeep/kubekeep/internal/object"
-	"github.com/kubekeep/kubekeep/internal/option"
 	"github.com/kubekeep/kubekeep/internal/remote"
 )
 
@@ -24,25 +23,33 @@ type Lister[T Object] interface {
 }
 
 // Cached returns a client that reads from l, which must list what c reaches.
-// With it, [Ensure] makes no request while nothing has changed. Keep the client
-// between calls: it remembers its verdicts on the last 4,096 objects.
+// With it, [Ensure] makes no request while nothing but the status has changed. Keep
+// the client between calls: it remembers its verdicts on the last 65,536 objects.
 //
 // It asks the server when l has no such object or has not yet seen this
 // client's own last write. Someone else's change counts once l has it. If the
 // informer strips managedFields, each such change costs one read.
 func Cached[T Object](c Client[T], l Lister[T]) Client[T] {
-	const size = 4096
+	const size = 1 << 16
 	return &cached[T]{
-		Client: uncached(c), lister: l, verdicts: apply.NewMemo(size),
-		bodies: bounded.NewLRU[bodyKey, *prepared[T]](size), lastWrites: bounded.NewLRU[string, lastWrite](size),
+		Client:     uncached(c),
+		lister:     l,
+		verdicts:   apply.NewMemo(size),
+		given:      bounded.NewLRU[givenKey, given](size),
+		lastWrites: bounded.NewLRU[string, lastWrite](size),
 	}
+}
+
+// contextLister is a lister that may block, as a manager's cache does until it has synced.
+type contextLister[T Object] interface {
+	GetWithContext(ctx context.Context, name string) (T, error)
 }
 
 type cached[T Object] struct {
 	Client[T]
 	lister   Lister[T]
 	verdicts *apply.Memo
-	bodies   *lru.Cache[bodyKey, *prepared[T]]
+	given    *lru.Cache[givenKey, given]
 
 	mu         sync.Mutex // orders the changes to lastWrites
 	lastWrites *lru.Cache[string, lastWrite]
@@ -54,32 +61,61 @@ type lastWrite struct {
 	version string
 	// writes counts them, so that a slow read cannot take the version back.
 	writes int
+	// absentUntil is how long the server's word holds that there is no such object.
+	absentUntil time.Time
+}
+
+func (c *cached[T]) list(ctx context.Context, name string) (T, error) {
+	if l, ok := c.lister.(contextLister[T]); ok {
+		return l.GetWithContext(ctx, name)
+	}
+	return c.lister.Get(name)
 }
 
 // listed returns the lister's own copy of the object, if it is recent enough.
-func (c *cached[T]) listed(name string) (T, bool) {
-	last, written := c.lastWrites.Peek(name)
-	obj, err := c.lister.Get(name)
+func (c *cached[T]) listed(ctx context.Context, name string) (T, bool) {
+	last, _ := c.lastWrites.Peek(name)
+	obj, err := c.list(ctx, name)
 	if err != nil {
 		return obj, false
 	}
-	caughtUp := obj.GetUID() != "" && object.AtLeast(obj.GetResourceVersion(), last.version)
-	return obj, !written || caughtUp
+	if last.writes == 0 {
+		return obj, true
+	}
+	return obj, obj.GetUID() != "" && object.AtLeast(obj.GetResourceVersion(), last.version)
+}
+
+// knownAbsent reports whether both the lister and, lately, the server have no such
+// object. The lister's word alone will not do, as its informer may have a selector.
+func (c *cached[T]) knownAbsent(ctx context.Context, name string) bool {
+	last, _ := c.lastWrites.Peek(name)
+	if !time.Now().Before(last.absentUntil) {
+		return false
+	}
+	_, err := c.list(ctx, name)
+	return apierrors.IsNotFound(err)
 }
 
 func (c *cached[T]) Get(ctx context.Context, name string, opts metav1.GetOptions) (T, error) {
-	before, written := c.lastWrites.Peek(name)
-	listed, ok := c.listed(name)
+	before, _ := c.lastWrites.Peek(name)
+	listed, ok := c.listed(ctx, name)
 	if ok && (!remote.NeedsManagers(ctx) || object.HasManagers(listed)) {
 		return listed.DeepCopyObject().(T), nil
 	}
 	obj, err := c.Client.Get(ctx, name, opts)
-	if err == nil && written {
-		c.mu.Lock()
-		defer c.mu.Unlock()
-		if now, _ := c.lastWrites.Peek(name); now == before {
-			c.lastWrites.Add(name, lastWrite{obj.GetResourceVersion(), now.writes})
-		}
+	next := lastWrite{writes: before.writes}
+	switch {
+	case err == nil:
+		next.version = obj.GetResourceVersion()
+	case remote.IsAbsent(err, name):
+		next.absentUntil = time.Now().Add(apply.TrustWritesFor)
+	default:
+		return obj, err
+	}
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if now, _ := c.lastWrites.Peek(name); now == before {
+		c.lastWrites.Add(name, next)
 	}
 	return obj, err
 }
@@ -122,53 +158,4 @@ func (c *cached[T]) Delete(ctx context.Context, name string, opts metav1.DeleteO
 
 func (c *cached[T]) Watch(ctx context.Context, opts metav1.ListOptions) (watch.Interface, error) {
 	return remote.Watch(ctx, c.Client, opts)
-}
-
-type bodyKey struct{ owner, name string }
-
-// prepared is a body with a copy of all that it was made from. Comparing with
-// the copy is far cheaper than converting and hashing again.
-type prepared[T Object] struct {
-	desired   T
-	initial   []string
-	parent    types.UID
-	readyType reflect.Type
-	body      *apply.Body
-}
-
-// prepareJob gives the job its body and the verdicts. It returns the lister's object
-// if a verdict settles that, which needs no managedFields.
-func (c *cached[T]) prepareJob(job *apply.Job, owner string, desired T) (read apply.LastRead, err error) {
-	job.Memo = c.verdicts
-	if job.Body, err = c.prepare(owner, desired, job.Settings); err != nil {
-		return read, err
-	}
-	if listed, ok := c.listed(desired.GetName()); ok && (job.Settings.CreateOnly || job.Remembers(listed)) {
-		read = apply.LastRead{Known: true, Object: listed.DeepCopyObject().(T)}
-	}
-	return read, nil
-}
-
-func (c *cached[T]) prepare(owner string, desired T, opts *option.Settings) (*apply.Body, error) {
-	if object.IsNil(desired) || opts.Controlled && (object.IsNil(opts.Parent) || opts.Parent.GetUID() == "") {
-		return prepare(c, owner, desired, opts) // for its error
-	}
-	key, now := bodyKey{owner, desired.GetName()}, prepared[T]{initial: opts.Initial, readyType: reflect.TypeOf(opts.ReadyType)}
-	if opts.Controlled {
-		now.parent = opts.Parent.GetUID()
-	}
-	last, ok := c.bodies.Get(key)
-	if ok && last.parent == now.parent && last.readyType == now.readyType && slices.Equal(last.initial, now.initial) && reflect.DeepEqual(last.desired, desired) {
-		return last.body, nil
-	}
-	// The body shares bytes with its source, which the caller may go on to change.
-	snapshot, err := object.Snapshot(desired)
-	if err != nil {
-		return nil, err
-	}
-	body, err := prepare(c, owner, snapshot.(T), opts)
-	if err == nil {
-		c.bodies.Add(key, &prepared[T]{snapshot.(T), now.initial, now.parent, now.readyType, body})
-	}
-	return body, err
 }

@@ -1,15 +1,17 @@
 package ensure
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
-	"slices"
 
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/client-go/util/retry"
 
 	"github.com/kubekeep/kubekeep/internal/await"
 	"github.com/kubekeep/kubekeep/internal/batch"
@@ -25,11 +27,24 @@ type deletion struct {
 	remote.Deletion
 	byUID bool
 	wait  bool
+	// controller is meaningful when controlled is set, so that nil is an error.
+	controlled bool
+	controller Object
 }
 
 // IfUID deletes only the object with this UID. Another of the same name is
 // left alone, without an error. An empty UID is refused.
 func IfUID(uid types.UID) DeleteOption { return func(d *deletion) { d.UID, d.byUID = uid, true } }
+
+// IfControlledBy spares an object whose controller is not parent, without
+// an error. Through a [Cached] client that costs no request. An absent object then costs
+// at most one a minute.
+func IfControlledBy(parent Object) DeleteOption {
+	return func(d *deletion) {
+		d.controlled = true
+		d.controller = parent
+	}
+}
 
 // Propagation says what becomes of dependents. The default is Background.
 func Propagation(p metav1.DeletionPropagation) DeleteOption {
@@ -47,22 +62,72 @@ func newDeletion(opts []DeleteOption) (d deletion, err error) {
 	if d.byUID && d.UID == "" {
 		err = errors.New("IfUID was given an empty UID")
 	}
+	if d.controlled && object.IsNil(d.controller) {
+		err = errors.New("IfControlledBy was given a nil parent")
+	}
 	return d, err
+}
+
+// spares reports whether the options leave this object alone.
+func (d deletion) spares(live Object) bool {
+	if d.byUID && live.GetUID() != d.UID {
+		return true
+	}
+	return d.controlled && !object.ControlledBy(live, d.controller)
 }
 
 // Delete deletes the named object. It succeeds if there is none.
 func Delete[T Object](ctx context.Context, c Client[T], name string, opts ...DeleteOption) error {
-	d, err := newDeletion(opts)
-	if err = errors.Join(err, checkTarget(c, name)); err == nil {
-		_, err = remote.Delete(ctx, remote.Adapt[T](explaining[T]{c}), name, d.Deletion)
-	}
-	if err == nil && d.wait {
-		err = remote.WaitGone(ctx, remote.Adapt[T](uncached(c)), name, d.UID)
-	}
-	if err != nil {
+	if err := deleteOne(ctx, c, name, opts); err != nil {
 		return fmt.Errorf("delete %s: %w", describe(c, name), err)
 	}
 	return nil
+}
+
+func deleteOne[T Object](ctx context.Context, c Client[T], name string, opts []DeleteOption) error {
+	d, err := newDeletion(opts)
+	if err = errors.Join(err, checkTarget(c, name)); err != nil {
+		return err
+	}
+	if d.controlled {
+		var deleted bool
+		if deleted, err = deleteControlled(ctx, c, name, &d); !deleted {
+			return err
+		}
+	} else if _, err = remote.Delete(ctx, remote.Adapt[T](explaining[T]{c}), name, d.Deletion); err != nil {
+		return err
+	}
+	if !d.wait {
+		return nil
+	}
+	return remote.WaitGone(ctx, remote.Adapt[T](uncached(c)), name, d.UID)
+}
+
+// deleteControlled deletes the very version whose controller it has seen, and leaves
+// its UID in d.
+func deleteControlled[T Object](ctx context.Context, c Client[T], name string, d *deletion) (deleted bool, err error) {
+	if cached, ok := c.(*cached[T]); ok && cached.knownAbsent(ctx, name) {
+		return false, nil
+	}
+	client := remote.Adapt[T](c)
+	err = retry.RetryOnConflict(retry.DefaultRetry, func() error {
+		live, err := client.Get(ctx, name)
+		if err != nil || d.spares(live) {
+			return explainNotFound(ctx, c, err)
+		}
+		if live.GetDeletionTimestamp() == nil {
+			err = remote.DeleteVersion(ctx, client, live, cmp.Or(d.Propagation, metav1.DeletePropagationBackground))
+		}
+		if err == nil {
+			deleted = true
+			d.UID = live.GetUID()
+		}
+		return err
+	})
+	if apierrors.IsNotFound(err) {
+		return false, nil
+	}
+	return deleted, err
 }
 
 // DeleteAll deletes the objects that s selects, each by UID, and returns how
@@ -76,12 +141,9 @@ func DeleteAll[T Object, L runtime.Object](ctx context.Context, c ListClient[T, 
 	if err != nil {
 		return 0, fmt.Errorf("delete every %s: %w", kindName[T](), err)
 	}
-	selected, err := listSelected(ctx, c, s)
+	selected, err := listSelected(ctx, c, s, d)
 	if err != nil {
 		return 0, fmt.Errorf("delete every %s with %s: list: %w", kindName[T](), s, err)
-	}
-	if d.byUID {
-		selected = slices.DeleteFunc(selected, func(target target) bool { return target.uid != d.UID })
 	}
 	client := remote.Adapt[T](c)
 	deleted, errs := make([]bool, len(selected)), make([]error, len(selected))
@@ -115,7 +177,7 @@ type target struct {
 }
 
 // listSelected reads in pages and keeps only names, as objects may be large.
-func listSelected[T Object, L runtime.Object](ctx context.Context, c ListClient[T, L], s labels.Selector) (selected []target, err error) {
+func listSelected[T Object, L runtime.Object](ctx context.Context, c ListClient[T, L], s labels.Selector, d deletion) (selected []target, err error) {
 	for opts := (metav1.ListOptions{LabelSelector: s.String(), Limit: 500}); ; {
 		page, err := c.List(ctx, opts)
 		if err != nil {
@@ -127,7 +189,7 @@ func listSelected[T Object, L runtime.Object](ctx context.Context, c ListClient[
 		}
 		for _, obj := range items {
 			// A selector built from unchecked text may mean more to the server than it does here.
-			if s.Matches(labels.Set(obj.GetLabels())) {
+			if s.Matches(labels.Set(obj.GetLabels())) && !d.spares(obj) {
 				selected = append(selected, target{obj.GetName(), obj.GetUID(), obj.GetDeletionTimestamp() != nil})
 			}
 		}

@@ -6,9 +6,11 @@ import (
 	"errors"
 	"fmt"
 	"reflect"
+	"time"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/kubekeep/kubekeep/internal/apply"
 	"github.com/kubekeep/kubekeep/internal/cleanup"
@@ -40,6 +42,8 @@ const (
 	Recreated = apply.Recreated
 	// Exists means that [CreateOnly] found an object and left it alone.
 	Exists = apply.Exists
+	// Skipped means that the kind of an [Optional] object is not served.
+	Skipped = apply.Skipped
 )
 
 // Errors to test for with errors.Is.
@@ -74,50 +78,60 @@ type Cleanup func() error
 // with owner as the field manager. Desired needs a name; its TypeMeta and
 // namespace may be left to the client. The Cleanup is never nil.
 func Ensure[T Object](ctx context.Context, c Client[T], owner string, desired T, opts ...Option) (Result[T], Cleanup, error) {
-	job := apply.Job{Settings: &option.Settings{}, Client: remote.Adapt[T](c)}
+	settings := &option.Settings{}
 	for _, opt := range opts {
-		job.Settings.Apply(option.Option(opt))
+		settings.Apply(option.Option(opt))
 	}
-	var read apply.LastRead
-	var err error
-	if cached, ok := c.(*cached[T]); ok {
-		read, err = cached.prepareJob(&job, owner, desired)
-	} else {
-		job.Body, err = prepare(c, owner, desired, job.Settings)
-	}
-	if err != nil {
+	ref, outcome, err := converge(ctx, c, owner, desired, settings)
+	if ref.Name == "" { // it has no body
 		err = fmt.Errorf("ensure %s: %w", describeDesired(c, desired), err)
-		events.Record(job.Settings, object.Ref{}, apply.Outcome{}, err)
+		events.Record(settings, ref, outcome, err)
 		return Result[T]{}, cleanup.None, err
 	}
-	outcome, err := job.Run(ctx, read)
 	undo := cleanup.None
-	if outcome.Action == Created && !job.Settings.DryRun {
-		undo = newCleanup(ctx, job, outcome.Object)
+	if outcome.Action == Created && !settings.DryRun {
+		undo = newCleanup(ctx, remote.Adapt[T](c), ref, outcome.Object.GetUID(), settings.Deadline())
 	}
 	var live T
 	if err == nil {
-		err = waitReady(ctx, job, &outcome.Object)
+		err = waitReady(ctx, c, ref, settings, &outcome.Object)
 		var convertErr error // a watch may have left an unstructured object
-		live, convertErr = object.As[T](outcome.Object, job.Body.Ref.GVK)
+		live, convertErr = object.As[T](outcome.Object, ref.GVK)
 		err = cmp.Or(err, convertErr)
 	}
 	if err != nil {
-		err = fmt.Errorf("ensure %s: %w", job.Body.Ref, explainNotFound(ctx, c, err))
+		err = fmt.Errorf("ensure %s: %w", ref, explainNotFound(ctx, c, err))
 	}
-	events.Record(job.Settings, job.Body.Ref, outcome, err)
+	if settings.Optional && outcome.Action == "" && remote.IsUnserved(err) {
+		return Result[T]{Action: Skipped}, undo, nil
+	}
+	events.Record(settings, ref, outcome, err)
 	return Result[T]{outcome.Action, live, outcome.ChangedPaths()}, undo, err
 }
 
-func prepare[T Object](c Client[T], owner string, desired T, opts *option.Settings) (*apply.Body, error) {
+// converge returns an empty reference if it refuses desired before any request.
+func converge[T Object](ctx context.Context, c Client[T], owner string, desired T, settings *option.Settings) (object.Ref, apply.Outcome, error) {
 	if object.IsNil(desired) {
-		return nil, errors.New("the desired object is nil")
+		return object.Ref{}, apply.Outcome{}, errors.New("the desired object is nil")
 	}
+	if settings.ReadyType != nil && !convertible(desired, settings.ReadyType) {
+		return object.Ref{}, apply.Outcome{}, fmt.Errorf("ReadyWhen takes a %T, not a %T", settings.ReadyType, desired)
+	}
+	if cached, ok := c.(*cached[T]); ok {
+		return cached.converge(ctx, owner, desired, settings)
+	}
+	body, err := prepare(c, owner, desired, settings)
+	if err != nil {
+		return object.Ref{}, apply.Outcome{}, err
+	}
+	job := apply.Job{Body: body, Settings: settings, Client: remote.Adapt[T](c)}
+	outcome, err := job.Run(ctx, apply.LastRead{})
+	return body.Ref, outcome, err
+}
+
+func prepare[T Object](c Client[T], owner string, desired T, opts *option.Settings) (*apply.Body, error) {
 	if err := errors.Join(object.CheckNameOf(desired), object.CheckOwner(owner)); err != nil {
 		return nil, err
-	}
-	if opts.ReadyType != nil && !convertible(desired, opts.ReadyType) {
-		return nil, fmt.Errorf("ReadyWhen takes a %T, not a %T", opts.ReadyType, desired)
 	}
 	ref, err := locate(c, desired, opts)
 	if err != nil {
@@ -132,11 +146,7 @@ func convertible(a, b Object) bool {
 	return aUntyped || bUntyped || reflect.TypeOf(a) == reflect.TypeOf(b)
 }
 
-func newCleanup(ctx context.Context, job apply.Job, created Object) Cleanup {
-	client := job.Client
-	ref := job.Body.Ref
-	uid := created.GetUID()
-	timeout := job.Settings.Deadline()
+func newCleanup(ctx context.Context, client remote.Client, ref object.Ref, uid types.UID, timeout time.Duration) Cleanup {
 	return cleanup.UntilSuccess(func() error {
 		ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), timeout)
 		defer cancel()

@@ -40,6 +40,10 @@ func namespaceOf[T Object](c Client[T]) (namespace string, known bool) {
 	return "", false
 }
 
+type knowsKind interface {
+	Kind() schema.GroupVersionKind
+}
+
 // kindOf finds obj's kind. A generated client knows it even if no scheme does.
 func kindOf[T Object](c Client[T], obj T, scheme *runtime.Scheme) (schema.GroupVersionKind, error) {
 	gvk, err := object.KindOf(obj, scheme)
@@ -47,9 +51,7 @@ func kindOf[T Object](c Client[T], obj T, scheme *runtime.Scheme) (schema.GroupV
 		return gvk, err
 	}
 	switch c := uncached(c).(type) {
-	case interface {
-		Kind() schema.GroupVersionKind
-	}:
+	case knowsKind:
 		return c.Kind(), nil
 	case interface{ GetClient() rest.Interface }:
 		return c.GetClient().APIVersion().WithKind(reflect.TypeFor[T]().Elem().Name()), nil
@@ -131,16 +133,22 @@ func checkTarget[T Object](c Client[T], name string) error {
 	return errors.Join(object.CheckName(name), checkNamespace(c))
 }
 
-func kindName[T Object]() string {
-	if _, untyped := Object(*new(T)).(runtime.Unstructured); untyped {
+func kindName[T Object]() string { return typeName(object.New[T]()) }
+
+func typeName(obj Object) string {
+	if _, untyped := obj.(runtime.Unstructured); untyped {
 		return "object"
 	}
-	return reflect.TypeFor[T]().Elem().Name()
+	return reflect.TypeOf(obj).Elem().Name()
 }
 
 func describe[T Object](c Client[T], name string) string {
 	namespace, _ := namespaceOf(c)
-	return kinds.Describe(kindName[T](), namespace, cmp.Or(name, `""`))
+	kind := kindName[T]()
+	if knowing, ok := uncached(c).(knowsKind); ok {
+		kind = knowing.Kind().Kind
+	}
+	return kinds.Describe(kind, namespace, cmp.Or(name, `""`))
 }
 
 func describeDesired[T Object](c Client[T], desired T) string {
@@ -148,6 +156,6 @@ func describeDesired[T Object](c Client[T], desired T) string {
 		return kindName[T]()
 	}
 	namespace, _ := namespaceOf(c)
-	kind := cmp.Or(desired.GetObjectKind().GroupVersionKind().Kind, kindName[T]())
+	kind := cmp.Or(desired.GetObjectKind().GroupVersionKind().Kind, typeName(desired))
 	return kinds.Describe(kind, cmp.Or(desired.GetNamespace(), namespace), cmp.Or(desired.GetName(), `""`))
 }

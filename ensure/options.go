@@ -1,6 +1,7 @@
 package ensure
 
 import (
+	"fmt"
 	"time"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
@@ -23,6 +24,10 @@ func newOption(set func(*option.Settings)) Option { return Option(option.New(set
 // CreateOnly creates the object if it is absent, and never touches an existing
 // one. Of many concurrent callers, one gets [Created] and the rest [Exists].
 func CreateOnly() Option { return newOption(func(o *option.Settings) { o.CreateOnly = true }) }
+
+// Optional gives [Skipped], and no error, while the server does not serve the object's
+// kind, as when its CRD is not installed.
+func Optional() Option { return newOption(func(o *option.Settings) { o.Optional = true }) }
 
 // Initial sets the given fields where the live object lacks them, and keeps
 // their live values from then on: replicas under an autoscaler, a generated
@@ -88,13 +93,32 @@ type Recorder interface {
 	Event(regarding runtime.Object, eventType, reason, message string)
 }
 
-// Events records an Event on regarding for each outcome but [Unchanged], with
-// the reason Created, Updated, Recreated, Exists or EnsureFailed. If regarding
-// is nil, the Event is on the live object. A dry run records nothing.
-func Events(recorder Recorder, regarding runtime.Object) Option {
+// coreRecorder gives a [Recorder] the method of the current API.
+type coreRecorder struct{ Recorder }
+
+func (r coreRecorder) Eventf(regarding, _ runtime.Object, eventType, reason, _, note string, args ...any) {
+	r.Event(regarding, eventType, reason, fmt.Sprintf(note, args...))
+}
+
+// Events records an Event on regarding for each write or failure, with the reason
+// Created, Updated, Recreated or EnsureFailed. If regarding is nil, the Event is on the
+// live object. A dry run records nothing.
+//
+// The recorder is a [Recorder], or an events.EventRecorder of client-go's current API,
+// which also gets the object as related. No Go type covers both; any other is an error.
+func Events(recorder any, regarding runtime.Object) Option {
 	return newOption(func(o *option.Settings) {
-		o.Recorder = recorder
 		o.Regarding = regarding
+		switch recorder := recorder.(type) {
+		case nil:
+			o.Recorder = nil
+		case option.Recorder:
+			o.Recorder = recorder
+		case Recorder:
+			o.Recorder = coreRecorder{recorder}
+		default:
+			o.Invalid = fmt.Errorf("the recorder is a %T, not a record.EventRecorder or an events.EventRecorder", recorder)
+		}
 	})
 }
 

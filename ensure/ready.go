@@ -5,9 +5,9 @@ import (
 	"errors"
 	"fmt"
 
-	"github.com/kubekeep/kubekeep/internal/apply"
 	"github.com/kubekeep/kubekeep/internal/await"
 	"github.com/kubekeep/kubekeep/internal/object"
+	"github.com/kubekeep/kubekeep/internal/option"
 	"github.com/kubekeep/kubekeep/internal/ready"
 	"github.com/kubekeep/kubekeep/internal/remote"
 )
@@ -29,16 +29,16 @@ func Readiness(obj Object) (pending string, err error) {
 	return ready.Check(obj, gvk)
 }
 
-// waitReady waits for the written object, if the job asks for that, and leaves its
+// waitReady waits for the written object, if the settings ask for that, and leaves its
 // newest state there.
-func waitReady(ctx context.Context, job apply.Job, written *object.Object) error {
-	if job.Settings.Ready == nil || job.Settings.DryRun {
+func waitReady[T Object](ctx context.Context, c Client[T], ref object.Ref, settings *option.Settings, written *object.Object) error {
+	if settings.Ready == nil || settings.DryRun {
 		return nil
 	}
-	name := job.Body.Ref.Name
-	pending, err := ready.Await(job.Body.Ref, job.Settings.Ready, written)
+	pending, err := ready.Await(ref, settings.Ready, written)
 	if pending.State != "" && err == nil {
-		err = await.All(remote.NeedingManagers(ctx), remote.One(job.Client, name), map[string]await.Pending{name: pending})[name]
+		source := remote.One(remote.Adapt[T](c), ref.Name)
+		err = await.All(remote.NeedingManagers(ctx), source, map[string]await.Pending{ref.Name: pending})[ref.Name]
 	}
 	if err != nil {
 		return fmt.Errorf("wait: %w", err)

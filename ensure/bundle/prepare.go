@@ -197,7 +197,7 @@ func (in *install) buildBodies() {
 	})
 }
 
-func (in *install) buildBody(m *member, more ...apply.PodAnnotation) error {
+func (in *install) buildBody(m *member, more ...apply.Annotation) error {
 	body, err := apply.Prepare(m.ref(), in.owner(), m.source, m.job.Settings, more...)
 	if err != nil {
 		return err

@@ -81,7 +81,7 @@ func (in *install) stampPods(m *member) error {
 		digest.Write(data)
 		digests[c.ref().String()] = digest.Sum(nil)
 	}
-	return in.buildBody(m, apply.PodAnnotation{Key: configAnnotation, Value: tree.Hash(digests)})
+	return in.buildBody(m, apply.Annotation{Key: configAnnotation, Value: tree.Hash(digests), OnPods: true})
 }
 
 // configIsFinal reports whether the plan leaves a workload's config as it was read.

@@ -52,20 +52,25 @@ type Body struct {
 	nullTimestamps []tree.Path
 }
 
-// PodAnnotation is one that a workload's pod template gets besides its own.
-type PodAnnotation struct{ Key, Value string }
+// Annotation is one that a body gets besides its own.
+type Annotation struct {
+	Key, Value string
+	// OnPods puts it into a workload's pod template.
+	OnPods bool
+}
 
 // Prepare checks desired and builds its body, without any request.
-func Prepare(ref object.Ref, owner Owner, desired object.Object, settings *option.Settings, more ...PodAnnotation) (*Body, error) {
+func Prepare(ref object.Ref, owner Owner, desired object.Object, settings *option.Settings, more ...Annotation) (*Body, error) {
+	if settings.Invalid != nil {
+		return nil, settings.Invalid
+	}
 	b := &Body{Ref: ref, owner: owner, shape: tree.TypeOf(desired), quirks: quirks.Of(ref.GVK.GroupKind())}
 	if err := b.convert(desired); err != nil {
 		return nil, err
 	}
 	b.quirks.Rewrite(b.content)
 	for _, annotation := range more {
-		b.content["spec"] = tree.Clone(b.content["spec"])
-		template := tree.EnsureMap(tree.EnsureMap(b.content, "spec"), "template")
-		tree.EnsureMap(tree.EnsureMap(template, "metadata"), "annotations")[annotation.Key] = annotation.Value
+		b.annotate(annotation)
 	}
 	if err := errors.Join(b.setController(settings), b.markInitial(settings.Initial)); err != nil {
 		return nil, err
@@ -85,6 +90,15 @@ func Prepare(ref object.Ref, owner Owner, desired object.Object, settings *optio
 		delete(b.content, "metadata")
 	}
 	return b, nil
+}
+
+func (b *Body) annotate(annotation Annotation) {
+	holder := b.content
+	if annotation.OnPods {
+		b.content["spec"] = tree.Clone(b.content["spec"])
+		holder = tree.EnsureMap(tree.EnsureMap(b.content, "spec"), "template")
+	}
+	tree.EnsureMap(tree.EnsureMap(holder, "metadata"), "annotations")[annotation.Key] = annotation.Value
 }
 
 func (b *Body) convert(desired object.Object) (err error) {

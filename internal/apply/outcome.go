@@ -15,6 +15,7 @@ const (
 	Unchanged Action = "unchanged"
 	Recreated Action = "recreated"
 	Exists    Action = "exists"
+	Skipped   Action = "skipped"
 )
 
 // Outcome is the result of a [Job].

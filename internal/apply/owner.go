@@ -29,7 +29,7 @@ func controllerRef(child object.Ref, settings *option.Settings) (*metav1.OwnerRe
 		return nil, fmt.Errorf("parent: %w", err)
 	}
 	ref := object.Ref{GVK: gvk, Namespace: parent.GetNamespace(), Name: parent.GetName()}
-	if parent.GetUID() == "" {
+	if parent.GetUID() == "" && !settings.ParentMayLackUID {
 		return nil, fmt.Errorf("the parent %s has no UID; pass the object that the server returned", ref)
 	}
 	// The garbage collector would find no such parent there, and delete the child.

@@ -5,33 +5,53 @@ import (
 	"strings"
 
 	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/runtime"
 
 	"github.com/kubekeep/kubekeep/internal/apply"
 	"github.com/kubekeep/kubekeep/internal/object"
 	"github.com/kubekeep/kubekeep/internal/option"
 )
 
-// Record emits the Event for a finished job, if the settings ask for one.
+// maxNote is the events API's limit, in bytes.
+const maxNote = 1024
+
+// Record emits the Event for a finished job, if the settings ask for one. What changed
+// nothing gets none, as it would come again on every reconcile.
 func Record(settings *option.Settings, ref object.Ref, outcome apply.Outcome, err error) {
-	uneventful := err == nil && outcome.Action == apply.Unchanged
-	if settings.Recorder == nil || settings.DryRun || uneventful {
+	changed := outcome.Action != apply.Unchanged && outcome.Action != apply.Exists && outcome.Action != apply.Skipped
+	if settings.Recorder == nil || settings.DryRun || (err == nil && !changed) {
 		return
 	}
 	regarding := settings.Regarding
+	related := reference(ref, outcome.Object)
 	if object.IsNil(regarding) {
 		if outcome.Object == nil {
 			return
 		}
 		regarding = outcome.Object
+		related = nil
 	}
 	if err != nil {
-		settings.Recorder.Event(regarding, corev1.EventTypeWarning, "EnsureFailed", err.Error())
+		note := err.Error()
+		note = strings.ToValidUTF8(note[:min(len(note), maxNote)], "")
+		settings.Recorder.Eventf(regarding, related, corev1.EventTypeWarning, "EnsureFailed", "Ensure", "%s", note)
 		return
 	}
-	text := string(outcome.Action)
-	reason := strings.ToUpper(text[:1]) + text[1:]
-	if outcome.Action == apply.Exists {
-		text = "already exists"
+	action := string(outcome.Action)
+	reason := strings.ToUpper(action[:1]) + action[1:]
+	settings.Recorder.Eventf(regarding, related, corev1.EventTypeNormal, reason, "Ensure", "%s %s", ref, action)
+}
+
+// reference has the live object's version, if there is one. A recorder would otherwise
+// fold a second update into the count of the first.
+func reference(ref object.Ref, live object.Object) runtime.Object {
+	if ref.Name == "" {
+		return nil
 	}
-	settings.Recorder.Event(regarding, corev1.EventTypeNormal, reason, ref.String()+" "+text)
+	related := &corev1.ObjectReference{APIVersion: ref.GVK.GroupVersion().String(), Kind: ref.GVK.Kind, Namespace: ref.Namespace, Name: ref.Name}
+	if live != nil {
+		related.UID = live.GetUID()
+		related.ResourceVersion = live.GetResourceVersion()
+	}
+	return related
 }

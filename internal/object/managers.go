@@ -71,3 +71,10 @@ func SetOwnerReference(live Object, manager string, owner types.UID) bool {
 	reference := fieldpath.MakePathOrDie("metadata", "ownerReferences", fieldpath.KeyByFields("uid", string(owner)))
 	return Owns(live.GetManagedFields(), reference, By(manager))
 }
+
+// ControlledBy reports whether parent is live's controller. On a fake that gives no UIDs
+// the name decides.
+func ControlledBy(live, parent Object) bool {
+	ref := metav1.GetControllerOfNoCopy(live)
+	return ref != nil && ref.UID == parent.GetUID() && (ref.UID != "" || ref.Name == parent.GetName())
+}

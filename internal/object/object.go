@@ -4,6 +4,7 @@ package object
 
 import (
 	"fmt"
+	"maps"
 	"reflect"
 
 	"k8s.io/apimachinery/pkg/api/meta"
@@ -14,6 +15,7 @@ import (
 	utiljson "k8s.io/apimachinery/pkg/util/json"
 	"k8s.io/apimachinery/pkg/util/resourceversion"
 
+	"github.com/kubekeep/kubekeep/internal/fingerprint"
 	"github.com/kubekeep/kubekeep/internal/kinds"
 	"github.com/kubekeep/kubekeep/internal/tree"
 )
@@ -37,8 +39,12 @@ func (r Ref) String() string { return kinds.Describe(r.GVK.Kind, r.Namespace, r.
 // IsSecret reports whether the object is a Secret.
 func (r Ref) IsSecret() bool { return r.GVK.GroupKind() == kinds.Secret }
 
-// New returns an empty object of the pointer type T.
+// New returns an empty object of the pointer type T, or an unstructured one if T is an
+// interface.
 func New[T Object]() T {
+	if untyped, fits := Object(&unstructured.Unstructured{}).(T); fits {
+		return untyped
+	}
 	return reflect.New(reflect.TypeFor[T]().Elem()).Interface().(T)
 }
 
@@ -91,16 +97,6 @@ func IsNil(obj runtime.Object) bool {
 	return !v.IsValid() || (v.Kind() == reflect.Pointer && v.IsNil())
 }
 
-// Snapshot copies a desired object. Unstructured's own DeepCopy panics on
-// the ints and string slices that people write into one by hand.
-func Snapshot(obj Object) (Object, error) {
-	if _, ok := obj.(*unstructured.Unstructured); !ok {
-		return obj.DeepCopyObject().(Object), nil
-	}
-	content, err := tree.Copy(obj)
-	return &unstructured.Unstructured{Object: content}, err
-}
-
 // Items returns the objects in a list, without copying them.
 func Items(list runtime.Object) (items []Object, err error) {
 	err = meta.EachListItem(list, func(item runtime.Object) error {
@@ -118,4 +114,14 @@ func Items(list runtime.Object) (items []Object, err error) {
 func AtLeast(version, oldest string) bool {
 	order, err := resourceversion.CompareResourceVersion(version, oldest)
 	return err == nil && order >= 0
+}
+
+// Content returns the fingerprint of a live object apart from its status, its version
+// and its managedFields.
+func Content(live Object) (fingerprint.Sum, error) {
+	content, err := tree.Observed(live)
+	content = maps.Clone(content)
+	delete(content, "apiVersion") // a typed object may come with or without
+	delete(content, "kind")
+	return fingerprint.Sum(0).Text(string(live.GetUID())).Number(uint64(live.GetGeneration())).Value(content), err
 }

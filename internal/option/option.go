@@ -18,13 +18,16 @@ type Settings struct {
 	Recreate       bool
 	AllowDataLoss  bool
 	DryRun         bool
+	Optional       bool
 	Initial        []string
 	TakeOver       []string
 	RequiredLabels map[string]string
 	// Parent is meaningful when Controlled is set, so that nil is an error.
 	Controlled bool
 	Parent     object.Object
-	Scheme     *runtime.Scheme
+	// ParentMayLackUID is for controller-runtime's fake, which gives no object one.
+	ParentMayLackUID bool
+	Scheme           *runtime.Scheme
 
 	Backoff   wait.Backoff
 	Retriable func(error) bool
@@ -38,11 +41,14 @@ type Settings struct {
 	ReadyType object.Object
 
 	CleanupTimeout time.Duration
+
+	// Invalid is why an option cannot be used.
+	Invalid error
 }
 
-// Recorder records Kubernetes Events.
+// Recorder records Kubernetes Events, as those of events.k8s.io do.
 type Recorder interface {
-	Event(object runtime.Object, eventType, reason, message string)
+	Eventf(regarding, related runtime.Object, eventType, reason, action, note string, args ...any)
 }
 
 // Option is one change to the settings. The zero value changes nothing.
@@ -67,7 +73,7 @@ func (s *Settings) Fingerprint() (sum fingerprint.Sum) {
 		sum = sum.Text("Controlled")
 	}
 	if !object.IsNil(s.Parent) {
-		sum = sum.Text(string(s.Parent.GetUID()))
+		sum = sum.Text(string(s.Parent.GetUID())).Text(s.Parent.GetName())
 	}
 	if len(s.Initial)+len(s.TakeOver)+len(s.RequiredLabels) > 0 {
 		sum = sum.Value(s.Initial).Value(s.TakeOver).Value(s.RequiredLabels)

@@ -209,7 +209,7 @@ func Options() map[string]func(*testing.T, Backend) {
 			require.Equal(t, "denied: (secret) ((secret)) is weak", status.Error())
 			name := "Secret " + b.Namespace + "/s"
 			for _, want := range []string{
-				"Normal Created " + name + " created", "Normal Updated " + name + " updated", "Normal Exists " + name + " already exists",
+				"Normal Created " + name + " created", "Normal Updated " + name + " updated",
 				"Warning EnsureFailed ensure " + name + ": update: " + status.Error(),
 			} {
 				require.Equal(t, want, <-recorder.Events)
