@@ -15,6 +15,7 @@ import (
 )
 
 func (c restClient) Watch(ctx context.Context, opts metav1.ListOptions) (watch.Interface, error) {
+	ctx = Quiet(ctx)
 	opts.Watch = true
 	request := with(c.on(c.rest.Get()), &opts)
 	if c.typed {
@@ -51,3 +52,35 @@ func (e events) Decode() (watch.EventType, runtime.Object, error) {
 }
 
 func (e events) Close() { _ = e.stream.Close() } // nothing more is read from it
+
+// Quiet returns the context to give to client-go, which would otherwise log to klog if
+// ctx has no logger, and log as an error each request that the end of ctx cuts short.
+func Quiet(ctx context.Context) context.Context {
+	logger := logr.FromContextOrDiscard(ctx)
+	if sink := logger.GetSink(); sink != nil {
+		logger = logger.WithSink(untilDone{sink, ctx})
+	}
+	return logr.NewContext(ctx, logger)
+}
+
+// untilDone drops what is logged after its context has ended.
+type untilDone struct {
+	logr.LogSink
+	ctx context.Context
+}
+
+func (s untilDone) Enabled(level int) bool { return s.ctx.Err() == nil && s.LogSink.Enabled(level) }
+
+func (s untilDone) Error(err error, message string, keysAndValues ...any) {
+	if s.ctx.Err() == nil {
+		s.LogSink.Error(err, message, keysAndValues...)
+	}
+}
+
+func (s untilDone) WithName(name string) logr.LogSink {
+	return untilDone{s.LogSink.WithName(name), s.ctx}
+}
+
+func (s untilDone) WithValues(keysAndValues ...any) logr.LogSink {
+	return untilDone{s.LogSink.WithValues(keysAndValues...), s.ctx}
+}

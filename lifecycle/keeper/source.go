@@ -14,6 +14,7 @@ import (
 
 	"github.com/kubekeep/kubekeep/internal/mirror"
 	"github.com/kubekeep/kubekeep/internal/object"
+	"github.com/kubekeep/kubekeep/internal/resource"
 	"github.com/kubekeep/kubekeep/labels"
 )
 
@@ -23,6 +24,8 @@ type Source struct {
 	name    string
 	run     func(context.Context, listener) error
 	invalid error
+	// gaps, if set, says which of its objects the source does not watch.
+	gaps func() error
 }
 
 // listener is how a source tells its keeper what it sees.
@@ -82,6 +85,7 @@ func watched[L runtime.Object](c Client[L], name string, selection metav1.ListOp
 		return Source{invalid: errors.New("the client is nil")}
 	}
 	return Source{name: name, run: func(ctx context.Context, l listener) error {
+		ctx = resource.Quiet(ctx)
 		connect := &cache.ListWatch{
 			ListWithContextFunc: func(ctx context.Context, opts metav1.ListOptions) (runtime.Object, error) {
 				opts.LabelSelector, opts.FieldSelector = selection.LabelSelector, selection.FieldSelector
