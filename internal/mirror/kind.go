@@ -17,6 +17,8 @@ type Kind struct {
 	from   source
 	// current is set while a watch is open.
 	current atomic.Bool
+	// wanted is set by a use since the last request, whose answer may be older than the kind's CRD.
+	wanted  atomic.Bool
 	failure atomic.Pointer[error]
 
 	mu      sync.RWMutex

@@ -9,7 +9,6 @@ import (
 	"slices"
 	"sync"
 
-	"github.com/go-logr/logr"
 	"k8s.io/client-go/tools/cache"
 
 	"github.com/kubekeep/kubekeep/internal/object"
@@ -26,6 +25,9 @@ type Mirror struct {
 	isOwn    func(object.Object) bool
 	metadata *sharedMetadata
 
+	// reporting keeps an older account of the failures from overtaking a newer one.
+	reporting sync.Mutex
+
 	mu          sync.RWMutex
 	kinds       map[source]*Kind
 	subscribers map[string]map[*Subscriber]struct{}
@@ -41,8 +43,7 @@ type source struct {
 // not pick it holds only the metadata.
 func New(ctx context.Context, api resource.API, namespaces []string, isOwn func(object.Object) bool) *Mirror {
 	return &Mirror{
-		// Without a logger in the context, client-go would fall back to klog's own.
-		ctx:         logr.NewContext(ctx, logr.FromContextOrDiscard(ctx)),
+		ctx:         ctx,
 		api:         api,
 		namespaces:  slices.Clone(namespaces),
 		isOwn:       isOwn,
@@ -52,43 +53,50 @@ func New(ctx context.Context, api resource.API, namespaces []string, isOwn func(
 	}
 }
 
+// Covers reports whether the mirror follows objects in a namespace, or in none if it is empty.
+func (m *Mirror) Covers(namespace string) bool {
+	return namespace == "" || len(m.namespaces) == 0 || slices.Contains(m.namespaces, namespace)
+}
+
 // Follow returns the copy of the objects at a place that have the label, and starts
 // it if this is its first use. It returns nil unless the copy is being kept current.
 func (m *Mirror) Follow(at resource.Place, label string) *Kind {
 	if len(m.namespaces) == 0 {
 		at.Namespace = ""
 	}
-	covered := at.Namespace == "" || slices.Contains(m.namespaces, at.Namespace)
-	if !covered || m.ctx.Err() != nil {
+	if !m.Covers(at.Namespace) || m.ctx.Err() != nil {
 		return nil
 	}
 	from := source{at, label}
 	m.mu.RLock()
 	kind := m.kinds[from]
 	m.mu.RUnlock()
-	if kind == nil {
-		kind = m.start(from)
+	if kind != nil && kind.current.Load() {
+		return kind
 	}
-	if !kind.current.Load() {
-		return nil
-	}
-	return kind
-}
-
-func (m *Mirror) start(from source) *Kind {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	if m.kinds[from] == nil {
-		kind := &Kind{mirror: m, from: from}
-		m.kinds[from] = kind
-		go func() {
-			kind.run()
-			m.mu.Lock()
-			defer m.mu.Unlock()
-			delete(m.kinds, from)
-		}()
+		m.start(from)
+	} else {
+		m.kinds[from].wanted.Store(true)
 	}
-	return m.kinds[from]
+	return nil
+}
+
+// start needs m.mu to be held.
+func (m *Mirror) start(from source) {
+	kind := &Kind{mirror: m, from: from}
+	m.kinds[from] = kind
+	go func() {
+		kind.run()
+		m.mu.Lock()
+		defer m.mu.Unlock()
+		delete(m.kinds, from)
+		if kind.wanted.Load() && m.ctx.Err() == nil {
+			m.start(from)
+		}
+	}()
 }
 
 // Subscriber is told what happens to one set. Its functions must not block.
@@ -104,7 +112,13 @@ type Subscriber struct {
 }
 
 // Subscribe tells s of the objects whose label has the value set, until stop is called.
+// A failure from before is told at once.
 func (m *Mirror) Subscribe(set string, s *Subscriber) (stop func()) {
+	m.reporting.Lock()
+	defer m.reporting.Unlock()
+	if err := m.failures(); err != nil {
+		s.Connected(err)
+	}
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	if m.subscribers[set] == nil {

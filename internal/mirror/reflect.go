@@ -2,6 +2,7 @@ package mirror
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"time"
 
@@ -22,25 +23,46 @@ type ListFirst struct{ *cache.ListWatch }
 // IsWatchListSemanticsUnSupported is how a reflector asks.
 func (ListFirst) IsWatchListSemanticsUnSupported() bool { return true }
 
+// answerTimeout bounds a list, and the opening of a watch. It is well above the minute
+// that a server gives itself by default.
+const answerTimeout = 5 * time.Minute
+
+var errSilent = errors.New("the server did not answer")
+
 // run follows the kind until the mirror ends, or the kind is no longer served.
 func (k *Kind) run() {
 	ctx, stop := context.WithCancel(k.mirror.ctx)
 	defer stop()
+	ctx = resource.Quiet(ctx)
 	client := k.mirror.api.Client(k.from.place, resource.Typed)
+	// A server may list a kind and yet answer that it has no watch. To take that for
+	// unserved would have each use start it again, with no backoff.
+	hasWatched := false
+	noteAnswer := func(err error, mayBeUnserved bool) {
+		switch {
+		case ctx.Err() != nil: // the request was cut short on purpose
+		case mayBeUnserved && apierrors.IsNotFound(err): // the next use starts it again
+			stop()
+			k.unserved()
+		default:
+			k.setFailure(err)
+		}
+	}
 	connect := &cache.ListWatch{
 		// It ignores the reflector's options, which would allow a list that is out of date.
 		ListWithContextFunc: func(ctx context.Context, _ metav1.ListOptions) (runtime.Object, error) {
-			list, err := client.List(ctx, k.from.label)
-			if apierrors.IsNotFound(err) { // the next use starts it again
-				stop()
-				k.unserved()
-			} else if err != nil {
-				k.setFailure(err)
+			list, end, err := request(ctx, k, func(ctx context.Context) (runtime.Object, error) { return client.List(ctx, k.from.label) })
+			end()
+			if err != nil { // only an open watch ends a failure
+				noteAnswer(err, true)
 			}
 			return list, err
 		},
 		WatchFuncWithContext: func(ctx context.Context, opts metav1.ListOptions) (watch.Interface, error) {
-			return k.watch(ctx, client, opts)
+			w, err := k.watch(ctx, client, opts)
+			noteAnswer(err, hasWatched)
+			hasWatched = hasWatched || err == nil
+			return w, err
 		},
 	}
 	reflector := cache.NewReflectorWithOptions(ListFirst{connect}, nil, store{k}, cache.ReflectorOptions{
@@ -49,17 +71,31 @@ func (k *Kind) run() {
 	reflector.RunWithContext(ctx)
 }
 
+// request gives up on a server that does not answer. The context of an answer lasts
+// until end is called, as a watch needs it to.
+func request[T any](ctx context.Context, k *Kind, send func(context.Context) (T, error)) (answer T, end func(), err error) {
+	k.wanted.Store(false)
+	ctx, cancel := context.WithCancel(ctx)
+	timer := time.AfterFunc(answerTimeout, cancel)
+	answer, err = send(ctx)
+	late := !timer.Stop()
+	if err != nil && late {
+		err = errSilent
+	}
+	return answer, cancel, err
+}
+
 // watch also ends by this process's clock, as a silent connection would never bring
 // the server's own timeout.
 func (k *Kind) watch(ctx context.Context, client resource.Client, opts metav1.ListOptions) (watch.Interface, error) {
 	opts.LabelSelector = k.from.label
-	w, err := client.Watch(ctx, opts)
-	k.setFailure(err)
+	w, end, err := request(ctx, k, func(ctx context.Context) (watch.Interface, error) { return client.Watch(ctx, opts) })
 	if err != nil {
+		end()
 		return nil, err
 	}
 	k.current.Store(true)
-	open := &openWatch{Interface: w, kind: k}
+	open := &openWatch{Interface: w, kind: k, end: end}
 	open.overdue = time.AfterFunc(time.Duration(*opts.TimeoutSeconds)*time.Second+time.Minute, w.Stop)
 	return open, nil
 }
@@ -69,12 +105,14 @@ type openWatch struct {
 	watch.Interface
 	kind    *Kind
 	overdue *time.Timer
+	end     func()
 }
 
 func (w *openWatch) Stop() {
 	w.kind.current.Store(false)
 	w.overdue.Stop()
 	w.Interface.Stop()
+	w.end()
 }
 
 func (k *Kind) setFailure(err error) {
@@ -85,6 +123,8 @@ func (k *Kind) setFailure(err error) {
 	if k.failure.Swap(failure) == nil && err == nil {
 		return
 	}
+	k.mirror.reporting.Lock()
+	defer k.mirror.reporting.Unlock()
 	all := k.mirror.failures()
 	for _, s := range k.mirror.allSubscribers() {
 		s.Connected(all)
