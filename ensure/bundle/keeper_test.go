@@ -11,6 +11,7 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 
+	"github.com/kubekeep/kubekeep/ensure"
 	"github.com/kubekeep/kubekeep/ensure/bundle"
 	"github.com/kubekeep/kubekeep/ensure/ensuretest"
 	"github.com/kubekeep/kubekeep/internal/test/contract"
@@ -18,13 +19,16 @@ import (
 )
 
 // keep starts a keeper of the shop whose timer never fires, and returns once it is idle.
-func (r *rig) keep() (k *keeper.Keeper, runs *atomic.Int32) {
+func (r *rig) keep() (k *keeper.Keeper, runs *atomic.Int32) { return r.keepWhatever(shop) }
+
+// keepWhatever is keep for objects that may differ from call to call.
+func (r *rig) keepWhatever(objects func() contract.Objects) (k *keeper.Keeper, runs *atomic.Int32) {
 	runs = &atomic.Int32{}
 	k, err := keeper.Start(r.t.Context(), keeper.Config{
 		Name: "shop", Resync: 1000 * time.Hour, Watch: []keeper.Source{keeper.Bundle(r.Bundles, r.ID())},
 		Ensure: func(ctx context.Context) error {
 			runs.Add(1)
-			_, _, err := bundle.Ensure(ctx, r.Bundles, r.ID(), shop(), bundle.Prune())
+			_, _, err := bundle.Ensure(ctx, r.Bundles, r.ID(), objects(), bundle.Prune())
 			return err
 		},
 	})
@@ -83,6 +87,63 @@ func TestAKeeperRepairsABundle(t *testing.T) {
 			})
 		}
 	}
+}
+
+// keepChanging starts a keeper of first. Its function gives it other objects, and
+// returns once it is idle again.
+func (r *rig) keepChanging(first ...ensure.Object) (k *keeper.Keeper, change func(...ensure.Object)) {
+	var objects atomic.Pointer[contract.Objects]
+	objects.Store(&first)
+	k, _ = r.keepWhatever(func() contract.Objects { return *objects.Load() })
+	return k, func(next ...ensure.Object) {
+		objects.Store(&next)
+		k.Poke()
+		synctest.Wait()
+	}
+}
+
+func TestAKeeperRepairsAKindThatALaterCallBrings(t *testing.T) {
+	for name, newKind := range map[string]func(*rig) contract.Objects{
+		"built in":             func(*rig) contract.Objects { return contract.Objects{contract.Secret("s")} },
+		"cluster-scoped":       func(*rig) contract.Objects { return contract.Objects{contract.ClusterRole("role")} },
+		"in another namespace": func(*rig) contract.Objects { return contract.Objects{contract.In("other", contract.Account("far"))} },
+		"with its CRD":         func(r *rig) contract.Objects { return contract.Objects{r.Mouse(r.t, "v1", "m"), r.MiceCRD(r.t, "v1")} },
+	} {
+		inBubble(t, name, func(t *testing.T) {
+			r := newRig(t)
+			r.Bundles = r.server.Bundles.Watch(t.Context(), "shop", "other")
+			k, change := r.keepChanging(contract.ConfigMap("a"))
+			added := newKind(r)
+			change(append(added, contract.ConfigMap("a"))...)
+			r.remove(added[0])
+			synctest.Wait()
+			r.Live(t, added[0])
+			require.NoError(t, k.Health())
+		})
+	}
+}
+
+func TestAKeepersHealthTellsOfANamespaceThatIsNotWatched(t *testing.T) {
+	inBubble(t, "a member's", func(t *testing.T) {
+		r := newRig(t)
+		r.Bundles = r.server.Bundles.Watch(t.Context(), "shop")
+		near := contract.Objects{contract.ConfigMap("a"), contract.ClusterRole("role")}
+		k, change := r.keepChanging(near...)
+		_, _, err := bundle.Ensure(t.Context(), r.Bundles, bundle.ID{Namespace: "shop", Name: "other"}, contract.Objects{contract.In("theirs", contract.Secret("s"))})
+		require.NoError(t, err)
+		synctest.Wait()
+		require.NoError(t, k.Health(), "that is another bundle's")
+		change(shop()...)
+		require.EqualError(t, k.Health(), `watch bundle shop/app: the Cluster does not watch the namespaces ["other"]`)
+		change(near...)
+		require.NoError(t, k.Health())
+	})
+	inBubble(t, "the parent's", func(t *testing.T) {
+		r := newRig(t)
+		r.Bundles = r.server.Bundles.Watch(t.Context(), "other")
+		k, _ := r.keep()
+		require.ErrorContains(t, k.Health(), `does not watch the namespaces ["shop"]`)
+	})
 }
 
 func TestAKeeperIsIdleOtherwise(t *testing.T) {

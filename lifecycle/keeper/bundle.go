@@ -3,24 +3,34 @@ package keeper
 import (
 	"context"
 	"errors"
+	"fmt"
+	"slices"
 	"strings"
 
 	"github.com/kubekeep/kubekeep/ensure/bundle"
 	"github.com/kubekeep/kubekeep/internal/kinds"
 	"github.com/kubekeep/kubekeep/internal/mirror"
 	"github.com/kubekeep/kubekeep/internal/object"
+	"github.com/kubekeep/kubekeep/internal/resource"
 )
 
 // Bundle watches the members and the parent of a bundle, through the watches of a
 // Cluster from [bundle.Cluster.Watch]. The keeper's function must ensure the bundle on
-// that Cluster, which is how it learns the kinds.
+// that Cluster, which is how it learns the kinds. If the bundle reaches into a namespace
+// that the Cluster does not watch, [Keeper.Health] says so.
 func Bundle(watched *bundle.Cluster, id bundle.ID) Source {
 	if watched == nil || mirror.Of(watched) == nil {
 		return Source{invalid: errors.New("the Cluster is not watched; pass the result of its Watch")}
 	}
 	watch := mirror.Of(watched)
 	label, set, _ := strings.Cut(id.Selector().String(), "=")
-	return Source{name: "bundle " + id.String(), run: func(ctx context.Context, l listener) error {
+	gaps := func() error {
+		if unwatched := slices.DeleteFunc(namespacesOf(watch, id, set), watch.Covers); len(unwatched) > 0 {
+			return fmt.Errorf("watch bundle %s: the Cluster does not watch the namespaces %q", id, unwatched)
+		}
+		return nil
+	}
+	return Source{name: "bundle " + id.String(), gaps: gaps, run: func(ctx context.Context, l listener) error {
 		stop := watch.Subscribe(set, &mirror.Subscriber{Label: label, Handler: newHandler(l, kindAndKey, nil), Missed: l.changed, Connected: l.connected})
 		defer stop()
 		l.changed() // the first run may have ended before the subscription
@@ -32,6 +42,23 @@ func Bundle(watched *bundle.Cluster, id bundle.ID) Source {
 		}
 		return nil
 	}}
+}
+
+// namespacesOf returns the bundle's own namespace, and those that its parent records
+// as an ApplySet does.
+func namespacesOf(watch *mirror.Mirror, id bundle.ID, set string) []string {
+	namespaces := []string{id.Namespace}
+	configMaps := resource.Place{GroupVersionKind: kinds.ConfigMap.WithVersion("v1"), Plural: "configmaps", Namespace: id.Namespace}
+	parents := watch.Follow(configMaps, "applyset.kubernetes.io/id")
+	if parents == nil {
+		return namespaces
+	}
+	for _, parent := range parents.List(set, id.Namespace) {
+		if others := parent.GetAnnotations()["applyset.kubernetes.io/additional-namespaces"]; others != "" {
+			namespaces = append(namespaces, strings.Split(others, ",")...)
+		}
+	}
+	return namespaces
 }
 
 // kindAndKey tells apart the members of one name.

@@ -189,11 +189,18 @@ func (k *Keeper) WaitReady(ctx context.Context) error {
 
 // Health says why the objects may not be as desired right now: Ensure's last
 // error (such as drift in an immutable field), a watch that cannot be opened,
-// or [ErrContested]. It suits a readiness probe.
+// a [Bundle] in a namespace that is not watched, or [ErrContested]. It suits a
+// readiness probe.
 func (k *Keeper) Health() error {
+	var gaps error
+	for _, source := range k.config.Watch {
+		if source.gaps != nil {
+			gaps = errors.Join(gaps, source.gaps())
+		}
+	}
 	k.mu.Lock()
 	defer k.mu.Unlock()
-	return errors.Join(k.ensureErr, errors.Join(k.watchErrs...), k.fight.err(time.Now()))
+	return errors.Join(k.ensureErr, errors.Join(k.watchErrs...), gaps, k.fight.err(time.Now()))
 }
 
 // Report is the keeper's part of a lifecycle report, with its Health as the last error.
