@@ -25,6 +25,8 @@ type request struct {
 	deletion             *metav1.DeleteOptions
 	// reply holds the objects that came back, once it is sent.
 	reply []*unstructured.Unstructured
+	// list is the whole reply to a list.
+	list *unstructured.UnstructuredList
 }
 
 func (r *request) String() string { return r.verb + " " + r.resource + " " + r.name }
@@ -121,6 +123,7 @@ func (c interceptedResource) List(ctx context.Context, opts metav1.ListOptions) 
 	r := &request{verb: "list", resource: c.plural}
 	err = c.around(ctx, r, func() (err error) {
 		if list, err = c.ResourceInterface.List(ctx, opts); err == nil {
+			r.list = list
 			for i := range list.Items {
 				r.reply = append(r.reply, &list.Items[i])
 			}

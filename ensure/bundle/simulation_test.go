@@ -35,7 +35,7 @@ type simulation struct {
 	*world
 	random *rand.Rand
 	// sabotage, if set, returns a hook that takes a safeguard from one process.
-	sabotage func() hook
+	sabotage func(*process) hook
 	// wires, if set, makes each process watch.
 	wires *wires
 	// survivors holds the last life of each process.
@@ -93,7 +93,7 @@ func (s *simulation) start(number int) *process {
 	p := &process{}
 	sabotage := hook(func(_ context.Context, _ *request, send func() error) error { return send() })
 	if s.sabotage != nil {
-		sabotage = s.sabotage()
+		sabotage = s.sabotage(p)
 	}
 	around := hook(func(ctx context.Context, r *request, send func() error) error {
 		p.requests.Add(1)
@@ -298,9 +298,18 @@ func (s *simulation) run() {
 	s.fail(errOrphan, errors.Join(err, s.checkHolds(nil, true)))
 }
 
-func simulate(t *testing.T, seed int, sabotage func() hook, outcomes map[string]int) (s *simulation) {
+// variant says how a simulation differs from the plain one.
+type variant struct {
+	watched  bool
+	sabotage func(*process) hook
+}
+
+func simulate(t *testing.T, seed int, v variant, outcomes map[string]int) (s *simulation) {
 	synctest.Test(t, func(t *testing.T) {
-		s = &simulation{world: newWorld(t), random: rand.New(rand.NewPCG(uint64(seed), 1)), sabotage: sabotage, outcomes: outcomes}
+		s = &simulation{world: newWorld(t), random: rand.New(rand.NewPCG(uint64(seed), 1)), sabotage: v.sabotage, outcomes: outcomes}
+		if v.watched {
+			s.wires = newWires()
+		}
 		s.run()
 	})
 	return s
@@ -309,7 +318,7 @@ func simulate(t *testing.T, seed int, sabotage func() hook, outcomes map[string]
 func TestSimulatedRivalsLoseNothing(t *testing.T) {
 	outcomes := map[string]int{}
 	for seed := range *simulationSeeds {
-		s := simulate(t, seed, nil, outcomes)
+		s := simulate(t, seed, variant{}, outcomes)
 		require.NoError(t, s.fault, "seed %d:\n%s", seed, strings.Join(s.log, "\n"))
 	}
 	t.Log(outcomes)
@@ -320,7 +329,7 @@ func TestSimulatedRivalsLoseNothing(t *testing.T) {
 
 // withoutClaim shows a process only its own claim and revision, and lets it write
 // over any version of the parent.
-func withoutClaim() hook {
+func withoutClaim(*process) hook {
 	var own map[string]string
 	return func(_ context.Context, r *request, send func() error) error {
 		if r.isForParent() && r.object != nil {
@@ -338,7 +347,7 @@ func withoutClaim() hook {
 }
 
 // withoutPreconditions has the gate delete on the word of an old read.
-func withoutPreconditions() hook {
+func withoutPreconditions(*process) hook {
 	return func(_ context.Context, r *request, send func() error) error {
 		if r.deletion != nil && !r.isForParent() {
 			r.deletion.Preconditions.ResourceVersion = nil
@@ -348,7 +357,7 @@ func withoutPreconditions() hook {
 }
 
 // withoutJudging hides from the gate what it would keep an object for.
-func withoutJudging() hook {
+func withoutJudging(*process) hook {
 	return func(_ context.Context, r *request, send func() error) error {
 		err := send()
 		for _, obj := range r.reply {
@@ -360,21 +369,24 @@ func withoutJudging() hook {
 
 func TestTheSimulationFailsWithoutEachSafeguard(t *testing.T) {
 	for name, test := range map[string]struct {
-		sabotage func() hook
+		sabotage func(*process) hook
 		want     error
 	}{
 		"the claim":                {withoutClaim, errPartial},
 		"the gate's preconditions": {withoutPreconditions, errLost},
 		"the gate's judgement":     {withoutJudging, errLost},
 	} {
-		t.Run(name, func(t *testing.T) {
-			for seed := range 200 {
-				if s := simulate(t, seed, test.sabotage, map[string]int{}); errors.Is(s.fault, test.want) {
-					t.Logf("seed %d: %v", seed, s.fault)
-					return
-				}
-			}
-			require.Fail(t, "no run went wrong")
-		})
+		t.Run(name, func(t *testing.T) { requireFault(t, variant{sabotage: test.sabotage}, test.want) })
 	}
+}
+
+// requireFault tries seeds until a run goes wrong in the wanted way.
+func requireFault(t *testing.T, v variant, want error) {
+	for seed := range 200 {
+		if s := simulate(t, seed, v, map[string]int{}); errors.Is(s.fault, want) {
+			t.Logf("seed %d: %v", seed, s.fault)
+			return
+		}
+	}
+	require.Fail(t, "no run went wrong")
 }
