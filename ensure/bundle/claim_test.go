@@ -8,6 +8,7 @@ import (
 	"testing/synctest"
 	"time"
 
+	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/util/wait"
@@ -139,5 +140,26 @@ func TestAPruneThatWaitsForAFinalizerHoldsUpNoFix(t *testing.T) {
 		b.Change(t, mouse, func(u *unstructured.Unstructured) { u.SetFinalizers(nil) })
 		require.ErrorIs(t, <-pruned, bundle.ErrSuperseded)
 		b.Live(t, fixed)
+	})
+}
+
+func TestADeleteJudgesAgainAfterItHasWaitedForAFinalizer(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		b := backend(ensuretest.New())
+		mouse := b.Mouse(t, "v1", "m")
+		mouse.SetFinalizers([]string{"example.com/operator"})
+		moved := contract.ConfigMap("moved")
+		b.Install(t, contract.Objects{b.MiceCRD(t, "v1"), mouse, moved}, contract.Summary(3, 0, 0, 0))
+		deleted := make(chan bundle.Report)
+		go func() {
+			report, err := bundle.Delete(t.Context(), b.Bundles, b.ID())
+			assert.NoError(t, err)
+			deleted <- report
+		}()
+		synctest.Wait()
+		b.Change(t, moved, func(u *unstructured.Unstructured) { u.SetLabels(map[string]string{memberLabel: "another"}) })
+		b.Change(t, mouse, func(u *unstructured.Unstructured) { u.SetFinalizers(nil) })
+		require.Equal(t, "it is now a member of another bundle", contract.Reasons(<-deleted)["moved"])
+		b.Live(t, moved)
 	})
 }

@@ -127,3 +127,78 @@ func TestASearchThatMetAnOutageIsMadeAgain(t *testing.T) {
 		require.Equal(t, 1, b.Uninstall(t).Count(bundle.Deleted))
 	}
 }
+
+func TestADeleteWithNoParentSearchesOnlyOnce(t *testing.T) {
+	c := ensuretest.New()
+	b := backend(c)
+	b.Install(t, contract.Objects{contract.ClusterRole("role")}, contract.Summary(1, 0, 0, 0))
+	require.NoError(t, ensure.Delete(t.Context(), b.ConfigMaps(), "kubekeep.app"))
+	var requests atomic.Int32
+	b.Bundles = intercepted(c, func(_ context.Context, _ *request, send func() error) error {
+		requests.Add(1)
+		return send()
+	})
+	b.Uninstall(t)
+	b.Gone(t, contract.ClusterRole("role"))
+	requests.Store(0)
+	b.Uninstall(t)
+	require.EqualValues(t, 5, requests.Load())
+}
+
+// failingMice returns a process whose requests for mice get the error that fault gives.
+func failingMice(c *ensuretest.Cluster, fault func(*request) error) contract.Backend {
+	b := backend(c)
+	b.Bundles = intercepted(c, func(_ context.Context, r *request, send func() error) error {
+		if r.resource == "mice" {
+			if err := fault(r); err != nil {
+				return err
+			}
+		}
+		return send()
+	})
+	return b
+}
+
+func TestAConversionWebhookThatIsDownDoesNotBlockItsMend(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		c := ensuretest.New()
+		b := failingMice(c, func(*request) error {
+			return apierrors.NewInternalError(errors.New("conversion webhook for Mouse failed"))
+		})
+		release := func(image string) contract.Objects {
+			return contract.Objects{b.MiceCRD(t, "v1"), b.Mouse(t, "v1", "m"), operatorAt(image)}
+		}
+		backend(c).Install(t, release("broken"), contract.Summary(3, 0, 0, 0))
+		report, err := b.TryInstall(t, release("fixed"), bundle.Prune())
+		require.ErrorContains(t, err, "conversion webhook")
+		require.Equal(t, contract.Summary(0, 1, 1, 0)+", 1 failed", report.Summary())
+		require.False(t, runsBrokenImage(t, c))
+	})
+}
+
+func TestAReleaseMendsOrDropsAnOwnWebhookThatRefusesItsCustomResource(t *testing.T) {
+	for name, mends := range map[string]bool{"mends": true, "drops": false} {
+		inBubble(t, name, func(t *testing.T) {
+			c := ensuretest.New()
+			direct, hook := withWebhook(t, c)
+			hooks := direct.Resource(t, hook)
+			b := failingMice(c, func(r *request) error {
+				live, err := ensure.Get(t.Context(), hooks, "hook")
+				if r.verb == "patch" && err == nil && live.GetAnnotations()["mended"] == "" {
+					return apierrors.NewBadRequest(`admission webhook "h.example.com" denied the request`)
+				}
+				return nil
+			})
+			b.Install(t, contract.Objects{b.MiceCRD(t, "v1"), hook}, contract.Summary(2, 0, 0, 0))
+			next := contract.Objects{b.MiceCRD(t, "v1"), b.Mouse(t, "v1", "m")}
+			_, err := b.TryInstall(t, append(next, hook), bundle.Prune())
+			require.ErrorContains(t, err, "denied the request")
+			if mends {
+				next = append(next, contract.Annotated(hook, "mended", "yes"))
+			}
+			_, err = b.TryInstall(t, next, bundle.Prune())
+			require.NoError(t, err)
+			b.Install(t, next, contract.Summary(0, 0, len(next), 0), bundle.Prune())
+		})
+	}
+}

@@ -176,6 +176,9 @@ func keeps() map[string]func(*testing.T, Backend) {
 			objects := Objects{Claim("data", corev1.ReadWriteOnce), Secret("s", "password", "x"), b.MiceCRD(t, "v1"), ConfigMap("a")}
 			b.Install(t, objects, Summary(4, 0, 0, 0), bundle.For(bundle.Kind("Secret"), ensure.Initial("data.password")))
 			require.Len(t, Reasons(b.Uninstall(t)), 3)
+			for _, kept := range objects[:3] {
+				b.Live(t, kept)
+			}
 			ids, err := bundle.List(t.Context(), b.Bundles, b.Namespace)
 			require.NoError(t, err)
 			require.Empty(t, ids)
