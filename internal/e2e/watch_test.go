@@ -4,15 +4,19 @@ import (
 	"bufio"
 	"context"
 	"fmt"
+	"io"
 	"net/http"
 	"os/exec"
 	"slices"
 	"strings"
+	"sync"
 	"sync/atomic"
 	"syscall"
 	"testing"
 	"time"
 
+	"github.com/go-logr/logr"
+	"github.com/go-logr/logr/funcr"
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 	rbacv1 "k8s.io/api/rbac/v1"
@@ -28,6 +32,15 @@ import (
 
 func TestBundleContractOnAWatchedCluster(t *testing.T) {
 	contract.Run(t, func(t *testing.T) contract.Backend { return newBackend(t).Watched(t) }, contract.Bundles()...)
+}
+
+func TestTheSnippetsOnWatchingAreFromTheExamples(t *testing.T) {
+	examples := strings.ReplaceAll(read(t, repositoryRoot, "ensure/bundle/watch_example_test.go"), "\n\t", "\n")
+	blocks := goBlocks(t, "docs/watch.md")
+	require.NotEmpty(t, blocks)
+	for _, block := range blocks {
+		require.Contains(t, examples, block)
+	}
 }
 
 // counterKey holds, in the context of one call, the count of its requests.
@@ -229,6 +242,36 @@ func TestAPrunedCRDLeavesAWatchedClusterIdle(t *testing.T) {
 		s.objects = without
 		s.awaitIdle()
 	}
+}
+
+// stalledBody is a reply that stops in the middle, until its request is cancelled.
+type stalledBody struct {
+	io.Closer
+	ctx     context.Context
+	stalled func()
+}
+
+func (b stalledBody) Read([]byte) (int, error) {
+	b.stalled()
+	<-b.ctx.Done()
+	return 0, b.ctx.Err()
+}
+
+func TestARenewalThatIsCutShortLogsNothing(t *testing.T) {
+	b := newBackend(t)
+	var updates, logged atomic.Int32
+	renewing := make(chan struct{})
+	cluster := connect(t, plane.Through(func(r *http.Request, next http.RoundTripper) (*http.Response, error) {
+		response, err := next.RoundTrip(r)
+		if err == nil && r.Method == http.MethodPut && updates.Add(1) == 1 {
+			response.Body = stalledBody{response.Body, r.Context(), sync.OnceFunc(func() { close(renewing) })}
+		}
+		return response, err
+	}))
+	ctx := logr.NewContext(t.Context(), funcr.New(func(_, _ string) { logged.Add(1) }, funcr.Options{}))
+	_, _, err := bundle.Ensure(ctx, cluster, b.ID(), contract.Objects{contract.Secret("s")}, contract.After("s", func() { <-renewing }))
+	require.NoError(t, err)
+	require.Zero(t, logged.Load())
 }
 
 func TestTheAddonExampleRepairsOnARealServer(t *testing.T) {
