@@ -9,6 +9,7 @@ import (
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/kubekeep/kubekeep/ensure"
 	"github.com/kubekeep/kubekeep/ensure/bundle"
@@ -117,6 +118,20 @@ func TestABodyThatIsInvalidInItselfRemovesNoLeftover(t *testing.T) {
 	before := s.live()
 	_, err := s.try(deployment("dnsPolicy: Wrong", "env: [{name: A, valueFrom: {fieldRef: {fieldPath: metadata.name}}}]"))
 	require.ErrorContains(t, err, "dnsPolicy")
+	require.Equal(t, before, s.live())
+}
+
+// A plain apply may get past such a body, by storing null in place of the struct.
+func TestAStructThatMayNotBeEmptyIsRefusedAsOnACreate(t *testing.T) {
+	s := newSubject(t)
+	emptied := deployment("", "env: [{name: A, valueFrom: {}}]")
+	obj := s.parse(emptied)
+	_, err := s.client.Create(t.Context(), obj, metav1.CreateOptions{})
+	require.ErrorContains(t, err, "env[0].valueFrom")
+	s.ensure(deployment("", "env: [{name: A, valueFrom: {secretKeyRef: {name: s, key: k}}}]"), ensure.Created)
+	before := s.live()
+	_, err = s.try(emptied)
+	require.ErrorContains(t, err, "env[0].valueFrom")
 	require.Equal(t, before, s.live())
 }
 

@@ -25,6 +25,7 @@ import (
 
 	"github.com/kubekeep/kubekeep/ensure"
 	"github.com/kubekeep/kubekeep/internal/object"
+	"github.com/kubekeep/kubekeep/internal/remote"
 	"github.com/kubekeep/kubekeep/internal/test/contract"
 	"github.com/kubekeep/kubekeep/internal/tree"
 )
@@ -108,6 +109,17 @@ func mutate(random *rand.Rand, obj *unstructured.Unstructured) {
 	}
 }
 
+// hasInvalidEmptyStruct reports whether a create refuses obj for a struct that may not be
+// empty. That is no valid body, though an apply gets past it by storing null there.
+func hasInvalidEmptyStruct(t *testing.T, server dynamic.ResourceInterface, obj *unstructured.Unstructured) bool {
+	_, err := server.Create(t.Context(), obj, metav1.CreateOptions{DryRun: []string{metav1.DryRunAll}})
+	return slices.ContainsFunc(remote.Causes(err), func(cause metav1.StatusCause) bool {
+		path, found := tree.Resolve(obj.Object, cause.Field)
+		value, _ := path.Get(obj.Object)
+		return found && tree.Equal(value, map[string]any{})
+	})
+}
+
 func content(t *testing.T, obj *unstructured.Unstructured) map[string]any {
 	observed, err := tree.Observed(obj)
 	require.NoError(t, err)
@@ -137,6 +149,9 @@ func TestUnchangedIsNeverWrong(t *testing.T) {
 				next := desired.DeepCopy()
 				if random.IntN(4) == 0 {
 					mutate(random, next)
+					if hasInvalidEmptyStruct(t, server, next) {
+						continue
+					}
 				} else {
 					edited := live.DeepCopy()
 					mutate(random, edited)
