@@ -1,6 +1,7 @@
 package apply
 
 import (
+	"context"
 	"regexp"
 	"slices"
 	"strings"
@@ -131,8 +132,8 @@ func (d *draft) omit(unwanted func(field string) bool) bool {
 	return len(paths) > 0
 }
 
-// omitRefusedNulls leaves out the nulls that an apply refuses and a plain create drops.
-func (d *draft) omitRefusedNulls(refusal error) bool {
+// omitNulls leaves out the nulls that an apply refuses and a plain create drops.
+func (d *draft) omitNulls(_ context.Context, refusal error) bool {
 	blamed := sets.New[string]()
 	for _, cause := range remote.Causes(refusal) {
 		blamed.Insert(listIndex.ReplaceAllString(cause.Field, ""))

@@ -5,6 +5,7 @@ import (
 	"strings"
 
 	"github.com/kubekeep/kubekeep/internal/await"
+	"github.com/kubekeep/kubekeep/internal/object"
 )
 
 // omitIgnoredStatus asks the server whether it stores the body's status, which it
@@ -13,12 +14,12 @@ func (w *write) omitIgnoredStatus(ctx context.Context) {
 	if w.draft.content["status"] == nil || (w.current != nil && w.body.ownsStatus(w.current)) {
 		return
 	}
-	probe := w.statusProbe()
-	reply, err := probe.send(ctx)
-	if w.draft.omitRefusedNulls(err) {
+	var probe *write
+	send := func(ctx context.Context) (object.Object, error) {
 		probe = w.statusProbe()
-		reply, err = probe.send(ctx)
+		return probe.send(ctx)
 	}
+	reply, err := withRemedies(ctx, send, w.draft.omitNulls)
 	ignored := err == nil && !probe.body.ownsStatus(reply)
 	if ignored || (await.IsSchemaRefusal(err) && strings.Contains(err.Error(), ".status")) {
 		w.draft.omit(func(field string) bool { return field == "status" })

@@ -102,23 +102,27 @@ func (w *write) post(ctx context.Context, content map[string]any) (object.Object
 	return w.answered(w.client.Create(ctx, data, metav1.CreateOptions{FieldManager: w.body.owner.name, FieldValidation: metav1.FieldValidationStrict}))
 }
 
-// sendUntilAccepted tries each remedy for a refusal that one of them fits.
-func (w *write) sendUntilAccepted(ctx context.Context) (object.Object, error) {
-	w.omitIgnoredStatus(ctx)
-	remedies := []func(context.Context, error) bool{
-		w.omitNulls, w.forgetRemovedVersions, w.keepOwnedValues, w.keepBlamedValues, w.removeLeftovers,
-	}
+// A remedy changes the write so that it may get past a refusal, or reports false.
+type remedy func(ctx context.Context, refusal error) bool
+
+// withRemedies sends again after each refusal that a remedy fits, and uses each once.
+func withRemedies(ctx context.Context, send func(context.Context) (object.Object, error), remedies ...remedy) (object.Object, error) {
 	for {
-		stored, err := w.sendWithProof(ctx)
+		stored, err := send(ctx)
 		if err == nil {
 			return stored, nil
 		}
-		used := slices.IndexFunc(remedies, func(remedy func(context.Context, error) bool) bool { return remedy(ctx, err) })
+		used := slices.IndexFunc(remedies, func(try remedy) bool { return try(ctx, err) })
 		if used < 0 {
 			return nil, err
 		}
 		remedies = slices.Delete(remedies, used, used+1)
 	}
+}
+
+func (w *write) sendUntilAccepted(ctx context.Context) (object.Object, error) {
+	w.omitIgnoredStatus(ctx)
+	return withRemedies(ctx, w.sendWithProof, w.draft.omitNulls, w.forgetRemovedVersions, w.keepOwnedValues, w.keepBlamedValues, w.removeLeftovers)
 }
 
 // sendWithProof first makes sure by a dry run that an edit which changes a value
@@ -152,10 +156,6 @@ func (w *write) sendAsOneChange(ctx context.Context) (object.Object, error) {
 		w.edit = planned
 	}
 	return stored, err
-}
-
-func (w *write) omitNulls(_ context.Context, refusal error) bool {
-	return w.draft.omitRefusedNulls(refusal)
 }
 
 // create succeeds only if this very call made the object.
