@@ -7,11 +7,12 @@ import (
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/types"
-	"k8s.io/apimachinery/pkg/util/sets"
 	"sigs.k8s.io/structured-merge-diff/v6/fieldpath"
 
+	"github.com/kubekeep/kubekeep/internal/match"
 	"github.com/kubekeep/kubekeep/internal/object"
 	"github.com/kubekeep/kubekeep/internal/remote"
 	"github.com/kubekeep/kubekeep/internal/tree"
@@ -25,38 +26,48 @@ const editor = "kubekeep-edit"
 type edit struct {
 	// managers, if set, replaces the object's managedFields.
 	managers []metav1.ManagedFieldsEntry
-	values   []patchOperation
-}
-
-// patchOperation is one step of a JSON patch.
-type patchOperation struct {
-	Op    string `json:"op"`
-	Path  string `json:"path"`
-	Value any    `json:"value"`
+	values   []match.Operation
 }
 
 func (e *edit) set(path tree.Path, value any) {
-	e.values = append(slices.Clip(e.values), patchOperation{"replace", path.Pointer(), value})
+	e.values = append(slices.Clip(e.values), match.Operation{Op: "replace", Path: path.Pointer(), Value: value})
 }
 
-// replaceContent makes the edit turn all of live but its metadata into result.
-func (e *edit) replaceContent(live, result map[string]any) {
-	e.values = nil
-	for _, name := range sets.List(sets.KeySet(live).Union(sets.KeySet(result)).Delete("apiVersion", "kind", "metadata")) {
-		pointer := tree.Path{{Key: name}}.Pointer()
-		if value, stays := result[name]; stays {
-			e.values = append(e.values, patchOperation{"add", pointer, value})
-		} else {
-			e.values = append(e.values, patchOperation{Op: "remove", Path: pointer})
-		}
+// wholeChange returns the patch that gives the object, but for its metadata, the content
+// that the write would leave. It spares the fields that the client's Go type lacks.
+func (w *write) wholeChange(ctx context.Context) ([]match.Operation, error) {
+	live, err := object.Unstructured(w.current, w.body.Ref.GVK)
+	if err != nil {
+		return nil, err
 	}
+	var managed, others match.FieldSet
+	if _, complete := w.current.(runtime.Unstructured); !complete {
+		entries := w.current.GetManagedFields()
+		if managed, err = fieldSet(entries, func(metav1.ManagedFieldsEntry) bool { return true }); err != nil {
+			return nil, err
+		}
+		if others, err = w.body.fieldSet(w.managers(), false); err != nil {
+			return nil, err
+		}
+		metadata := live.Object["metadata"]
+		live.Object = tree.Map(match.WithoutPadding(live.Object, managed))
+		live.Object["metadata"] = metadata
+	}
+	trial := *w
+	trial.current = live
+	result, err := trial.foresee(ctx)
+	if err != nil {
+		return nil, err
+	}
+	result["metadata"] = live.Object["metadata"]
+	return match.Patch(live.Object, result, managed, others), nil
 }
 
 // patch returns the edit as a JSON patch that conflicts with any version but live's.
 func (e edit) patch(live object.Object) ([]byte, error) {
-	operations := append([]patchOperation{{"add", "/metadata/resourceVersion", live.GetResourceVersion()}}, e.values...)
+	operations := append([]match.Operation{{Op: "add", Path: "/metadata/resourceVersion", Value: live.GetResourceVersion()}}, e.values...)
 	if e.managers != nil {
-		operations = append(operations, patchOperation{"add", "/metadata/managedFields", e.managers})
+		operations = append(operations, match.Operation{Op: "add", Path: "/metadata/managedFields", Value: e.managers})
 	}
 	return json.Marshal(operations)
 }

@@ -137,9 +137,14 @@ func hasEmptyContainer(content map[string]any) (found bool) {
 
 // fieldSet returns the fields of the owner, or those of all others.
 func (b *Body) fieldSet(entries []metav1.ManagedFieldsEntry, ofOwner bool) (match.FieldSet, error) {
+	return fieldSet(entries, func(entry metav1.ManagedFieldsEntry) bool { return object.By(b.owner.name)(entry) == ofOwner })
+}
+
+// fieldSet returns the fields of the entries that accept picks.
+func fieldSet(entries []metav1.ManagedFieldsEntry, accept func(metav1.ManagedFieldsEntry) bool) (match.FieldSet, error) {
 	all := fieldpath.NewSet()
 	for _, entry := range entries {
-		if object.By(b.owner.name)(entry) != ofOwner {
+		if !accept(entry) {
 			continue
 		}
 		fields, err := object.FieldsOf(entry)

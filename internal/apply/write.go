@@ -9,7 +9,6 @@ import (
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/kubekeep/kubekeep/internal/object"
@@ -138,19 +137,14 @@ func (w *write) sendWithProof(ctx context.Context) (object.Object, error) {
 }
 
 // sendAsOneChange has the edit carry the whole result, so that the object passes through
-// no state that nobody asked for. A Go type may lack fields of the server's, and so
-// cannot give the whole.
+// no state that nobody asked for.
 func (w *write) sendAsOneChange(ctx context.Context) (object.Object, error) {
-	live, complete := w.current.(runtime.Unstructured)
-	if !complete {
-		return w.send(ctx)
-	}
-	result, err := w.foresee(ctx)
+	change, err := w.wholeChange(ctx)
 	if err != nil {
 		return nil, err
 	}
 	planned := w.edit
-	w.edit.replaceContent(live.UnstructuredContent(), result)
+	w.edit.values = change
 	stored, err := w.send(ctx)
 	if len(w.edit.values) > 0 { // it was not stored, and a remedy may change the result
 		w.edit = planned
