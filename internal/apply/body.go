@@ -3,6 +3,7 @@ package apply
 import (
 	"errors"
 	"maps"
+	"slices"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
@@ -50,6 +51,10 @@ type Body struct {
 	controller *metav1.OwnerReference
 	// nullTimestamps were removed from content.
 	nullTimestamps []tree.Path
+	// restDigest is the digest without the status, if there is one.
+	restDigest string
+	// isPart marks the status or the rest of a body in two parts.
+	isPart bool
 }
 
 // PodAnnotation is one that a workload's pod template gets besides its own.
@@ -72,6 +77,9 @@ func Prepare(ref object.Ref, owner Owner, desired object.Object, settings *optio
 	}
 	// Digests are stored, so they must not depend on what the table goes on to drop.
 	b.digest = tree.Hash(b.content)
+	if b.content["status"] != nil {
+		b.restDigest = tree.Hash(withoutStatus(b.content))
+	}
 	if kinds.BuiltIn(ref.GVK) {
 		b.content = b.quirks.Clean(b.content)
 	} else {
@@ -129,9 +137,11 @@ func (b *Body) ownsStatus(live object.Object) bool {
 	if kinds.BuiltIn(b.Ref.GVK) {
 		return false
 	}
-	owned, _ := b.owned(live)
-	_, ownsStatus := owned.Field("status")
-	return ownsStatus
+	return slices.ContainsFunc([]Owner{b.owner, b.owner.ofStatus()}, func(owner Owner) bool {
+		owned, _ := match.Owned(live, owner.name, b.Ref.GVK.GroupVersion().String())
+		_, ownsStatus := owned.Field("status")
+		return ownsStatus
+	})
 }
 
 // Aggregates reports whether the body is a ClusterRole whose rules a controller sets.

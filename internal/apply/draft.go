@@ -24,6 +24,11 @@ func noteOn(subject ...any) string { return tree.Hash(subject)[:8] }
 
 func (b *Body) stampOn(live object.Object) string { return live.GetAnnotations()[b.owner.digestKey] }
 
+func (b *Body) digestOn(live object.Object) string {
+	digest, _, _ := strings.Cut(b.stampOn(live), ".")
+	return digest
+}
+
 // draft is a body fitted to one live object, or to none.
 type draft struct {
 	body *Body
@@ -150,8 +155,11 @@ func (d *draft) forMatching() match.Body {
 // stamp reveals a field dropped from inside an atomic value, which otherwise looks
 // like a default.
 func (b *Body) matches(live object.Object) bool {
+	if parts := b.partsFor(live); parts != nil {
+		return parts.status.matches(live) && parts.rest.matches(live)
+	}
 	stamp := b.stampOn(live)
-	if !b.Ref.IsSecret() && !strings.HasPrefix(stamp, b.digest) {
+	if (!b.Ref.IsSecret() && !strings.HasPrefix(stamp, b.digest)) || b.mustJoin(live) {
 		return false
 	}
 	d, err := b.draftFor(live)

@@ -27,6 +27,9 @@ func (w *write) planEdit(ctx context.Context) (err error) {
 	if slices.ContainsFunc(w.managers(), object.By(editor)) {
 		w.edit.managers = slices.DeleteFunc(slices.Clone(w.managers()), object.By(editor))
 	}
+	if err := w.joinParts(); err != nil {
+		return err
+	}
 	for _, rule := range w.body.quirks.Derived {
 		for _, path := range quirks.Expand(w.draft.content, rule.In) {
 			if err := w.rederive(rule, path); err != nil {

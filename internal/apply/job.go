@@ -160,20 +160,22 @@ func (j *Job) reconcile(ctx context.Context, live object.Object) (Outcome, error
 	if err := j.checkOnce(); err != nil {
 		return Outcome{}, err
 	}
-	w, err := j.newWrite(j.writer(live), live)
-	if err != nil {
-		return Outcome{}, err
-	}
-	var outcome Outcome
-	if live == nil {
-		outcome, err = w.create(ctx)
-	} else {
-		outcome, err = w.update(ctx)
-	}
+	outcome, err := j.store(ctx, live)
 	if err == nil && !j.Settings.DryRun && !j.Settings.CreateOnly {
 		j.remember(outcome.Object, false)
 	}
 	return outcome, err
+}
+
+func (j *Job) store(ctx context.Context, live object.Object) (Outcome, error) {
+	if live != nil {
+		return j.update(ctx, live)
+	}
+	w, err := j.newWrite(j.writer(nil), j.Body, nil)
+	if err != nil {
+		return Outcome{}, err
+	}
+	return w.create(ctx)
 }
 
 // writer returns the client that writes go through. Nothing after it knows of fakes

@@ -33,7 +33,8 @@ type leftoverSearch struct {
 // then accepts the result. So a body that is wrong in itself removes nothing.
 func (w *write) removeLeftovers(ctx context.Context, refusal error) bool {
 	blamed := blamedFields(refusal)
-	if w.current == nil || len(blamed) == 0 || w.bodyIsIncomplete(ctx) || w.refusesOnlyTheChange(ctx) {
+	statusOnly := w.body.isPart && w.body.content["status"] != nil // to it, the owner's own spec would be a leftover
+	if w.current == nil || statusOnly || len(blamed) == 0 || w.bodyIsIncomplete(ctx) || w.refusesOnlyTheChange(ctx) {
 		return false
 	}
 	live, errLive := object.Unstructured(w.current, w.body.Ref.GVK)

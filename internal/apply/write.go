@@ -29,13 +29,13 @@ type write struct {
 	edit edit
 }
 
-func (j *Job) newWrite(client remote.Client, live object.Object) (*write, error) {
-	d, err := j.Body.draftFor(live)
+func (j *Job) newWrite(client remote.Client, body *Body, live object.Object) (*write, error) {
+	d, err := body.draftFor(live)
 	if err != nil {
 		return nil, err
 	}
 	d.keepInitial()
-	return &write{job: j, body: j.Body, client: client, draft: d, current: live}, nil
+	return &write{job: j, body: body, client: client, draft: d, current: live}, nil
 }
 
 // trial returns a copy of the write that stores nothing.
@@ -209,7 +209,7 @@ func (w *write) update(ctx context.Context) (Outcome, error) {
 		return w.body.outcome(w.draft.live, updated)
 	case apierrors.IsConflict(err) || remote.IsAbsent(err, w.body.Ref.Name) || replaced:
 		err = raced{err} // changed, deleted or replaced since it was read
-	case w.job.Settings.Recreate && isImmutable(err) && !w.liveValuesStand(err):
+	case w.job.Settings.Recreate && !w.body.isPart && isImmutable(err) && !w.liveValuesStand(err):
 		return w.recreate(ctx, err)
 	}
 	return Outcome{}, fmt.Errorf("update: %w", err)

@@ -105,3 +105,40 @@ func TestBundlesOfFormatV1(t *testing.T) {
 		require.Equal(t, contract.Summary(0, 0, 0, 3), v1.do(t, b, "delete", ""))
 	})
 }
+
+func TestAStatusSettlesBesideAReplicaOfFormatV1(t *testing.T) {
+	v1 := buildReleased(t)
+	const loose = "{type: object, x-kubernetes-preserve-unknown-fields: true}"
+	for name, subresources := range map[string]string{"stored": "{}", "ignored": "{status: {}}"} {
+		t.Run(name, func(t *testing.T) {
+			s := newSubject(t)
+			s.define(strings.Replace(thingVersion("v1", true, "spec: "+loose+", status: "+loose), "{", "{subresources: "+subresources+", ", 1))
+			install := func(body string) {
+				_, err := s.TryInstall(t, contract.Objects{s.parse(body)})
+				require.NoError(t, err)
+			}
+			takeTurns := func(fields, status string) {
+				t.Helper()
+				body := strings.ReplaceAll(thing(fields), "NS", s.Namespace)
+				install(body)
+				v1.do(t, s.Backend, "ensure", body)
+				install(body)
+				settled := s.live()
+				require.Equal(t, contract.Summary(0, 0, 1, 0), v1.do(t, s.Backend, "ensure", body))
+				s.Replica().Install(t, contract.Objects{s.parse(body)}, contract.Summary(0, 0, 1, 0))
+				require.Equal(t, settled, s.live())
+				if name == "stored" {
+					require.Equal(t, status, s.value("status"))
+				}
+			}
+			takeTurns("spec: {a: 1}, status: {phase: Up, old: 1}", `{"old":1,"phase":"Up"}`)
+			takeTurns("spec: {a: 1}, status: {phase: Down}", `{"phase":"Down"}`)
+			s.edit("{op: replace, path: /spec/a, value: 9}; {op: add, path: /status, value: {phase: Lost}}")
+			takeTurns("spec: {a: 1}, status: {phase: Down}", `{"phase":"Down"}`)
+			require.Equal(t, `{"a":1}`, s.value("spec"))
+			takeTurns("spec: {a: 2}, status: {other: 1}", `{"other":1}`)
+			takeTurns("spec: {a: 2}", "")
+			require.Len(t, s.live().GetAnnotations(), 1)
+		})
+	}
+}
