@@ -96,7 +96,7 @@ func (s subject) templateIsNewerThan(c condition) bool {
 	text, _ := c["lastUpdateTime"].(string)
 	updated, err := time.Parse(time.RFC3339, text)
 	return err == nil && object.Owns(s.live.GetManagedFields(), fieldpath.MakePathOrDie("spec", "template"), func(entry metav1.ManagedFieldsEntry) bool {
-		return entry.Time != nil && !entry.Time.Time.Before(updated) && time.Since(entry.Time.Time) < rolloutDelay
+		return entry.Time != nil && !entry.Time.Time.Before(updated) && !s.hasPassed(rolloutDelay, entry.Time.Time)
 	})
 }
 
@@ -174,7 +174,7 @@ func volumeClaim(s subject) verdict {
 		annotations["volume.beta.kubernetes.io/storage-provisioner"] != "" || annotations["volume.kubernetes.io/selected-node"] != ""
 	leftToClass := !tree.IsEmpty(s.spec["storageClassName"]) && tree.IsEmpty(s.spec["volumeName"])
 	created := s.live.GetCreationTimestamp()
-	if leftToClass && !provisioning && !created.IsZero() && time.Since(created.Time) > provisioningDelay {
+	if leftToClass && !provisioning && !created.IsZero() && s.hasPassed(provisioningDelay, created.Time) {
 		return done()
 	}
 	return verdict{}

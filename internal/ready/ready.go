@@ -9,6 +9,7 @@ import (
 	"maps"
 	"strconv"
 	"strings"
+	"time"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
@@ -27,6 +28,8 @@ var ErrFailed = errors.New("object has failed")
 type subject struct {
 	live         object.Object
 	spec, status map[string]any
+	// waited is how long a wait has seen this generation, or nil outside a wait.
+	waited *time.Duration
 }
 
 // verdict is what a correction says. The zero value leaves the object to kstatus.
@@ -68,11 +71,14 @@ func Check(live object.Object, gvk schema.GroupVersionKind) (string, error) {
 
 func subjectOf(live object.Object, gvk schema.GroupVersionKind) (subject, error) {
 	s := subject{live: live}
-	state, err := tree.ObservedField(live, "status")
+	if w, inWait := live.(awaited); inWait {
+		s = subject{live: w.Object, waited: &w.waited}
+	}
+	state, err := tree.ObservedField(s.live, "status")
 	s.status = maps.Clone(tree.Map(state))
 	if err == nil && gvk.GroupKind() != kinds.CRD { // its spec is large, and says nothing of this
 		var spec any
-		spec, err = tree.ObservedField(live, "spec")
+		spec, err = tree.ObservedField(s.live, "spec")
 		s.spec = tree.Map(spec)
 	}
 	// kstatus fails on a form that it does not expect.
