@@ -160,7 +160,7 @@ func (j *Job) reconcile(ctx context.Context, live object.Object) (Outcome, error
 	if err := j.checkOnce(); err != nil {
 		return Outcome{}, err
 	}
-	outcome, err := j.store(ctx, live)
+	outcome, err := j.store(j.maskingWarnings(ctx), live)
 	if err == nil && !j.Settings.DryRun && !j.Settings.CreateOnly {
 		j.remember(outcome.Object, false)
 	}
@@ -221,9 +221,22 @@ func (j *Job) redact(err error) error {
 	if err == nil || !j.Body.Ref.IsSecret() {
 		return err
 	}
+	return redact.Error(err, j.secretStates()...)
+}
+
+// maskingWarnings returns the context for writes, whose warnings may echo them too.
+func (j *Job) maskingWarnings(ctx context.Context) context.Context {
+	if !j.Body.Ref.IsSecret() {
+		return ctx
+	}
+	return redact.Knowing(ctx, j.secretStates)
+}
+
+// secretStates returns the Secret as it was seen, and as it is desired.
+func (j *Job) secretStates() []object.Object {
 	desired := &corev1.Secret{ObjectMeta: metav1.ObjectMeta{Namespace: j.Body.Ref.Namespace, Name: j.Body.Ref.Name}}
 	if data, encodeErr := json.Marshal(j.Body.content["data"]); encodeErr == nil {
 		_ = json.Unmarshal(data, &desired.Data) // its types were checked
 	}
-	return redact.Error(err, append(slices.Clip(j.secrets), desired)...)
+	return append(slices.Clip(j.secrets), desired)
 }

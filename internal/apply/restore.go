@@ -21,6 +21,7 @@ import (
 // overwritten values that were never the owner's. The job's client must be an
 // unstructured one, which loses no field that client-go does not know.
 func (j *Job) Restore(ctx context.Context, update Outcome) error {
+	ctx = j.maskingWarnings(ctx)
 	var left []tree.Path
 	j.secrets = append(slices.Clip(j.secrets), update.Before)
 	err := retry.RetryOnConflict(retry.DefaultRetry, func() error {

@@ -1,5 +1,5 @@
-// Package redact keeps a Secret's values out of errors. Validation and webhooks may
-// quote the values that were sent, the stored ones, and those of kubectl's annotation.
+// Package redact keeps a Secret's values out of errors and warnings. Validation and webhooks
+// may quote the values that were sent, the stored ones, and those of kubectl's annotation.
 package redact
 
 import (
@@ -40,6 +40,11 @@ func Error(err error, objects ...object.Object) error {
 	if err == nil {
 		return nil
 	}
+	return mask(err, Masker(objects...))
+}
+
+// Masker masks the values of those of the objects that are Secrets.
+func Masker(objects ...object.Object) *strings.Replacer {
 	var forms []string
 	for _, obj := range objects {
 		for _, value := range valuesOf(obj) {
@@ -55,7 +60,7 @@ func Error(err error, objects ...object.Object) error {
 	for _, form := range forms {
 		pairs = append(pairs, form, Mask)
 	}
-	return mask(err, strings.NewReplacer(pairs...))
+	return strings.NewReplacer(pairs...)
 }
 
 func valuesOf(obj object.Object) (values []string) {

@@ -3,7 +3,9 @@ package remote
 import (
 	"context"
 
+	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/watch"
 
@@ -20,7 +22,15 @@ type Generated[T object.Object] interface {
 }
 
 // Adapt shows a generated client to the engine, which has no type parameters.
-func Adapt[T object.Object](c Generated[T]) Client { return adapter[T]{c} }
+func Adapt[T object.Object](c Generated[T]) Client {
+	switch any(*new(T)).(type) {
+	case *corev1.Secret:
+		return ForSecrets(adapter[T]{c})
+	case runtime.Unstructured:
+		return masking{Client: adapter[T]{c}, anyKind: true}
+	}
+	return adapter[T]{c}
+}
 
 type adapter[T object.Object] struct{ Generated[T] }
 

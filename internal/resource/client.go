@@ -15,6 +15,7 @@ import (
 
 	"github.com/kubekeep/kubekeep/internal/kinds"
 	"github.com/kubekeep/kubekeep/internal/object"
+	"github.com/kubekeep/kubekeep/internal/remote"
 )
 
 const (
@@ -34,7 +35,21 @@ func (a restAPI) Client(at Place, form Form) Client {
 	if at.GroupKind() == kinds.Namespace { // its finalizers are in its spec
 		form = min(form, Typed)
 	}
-	return restClient{at, a, form, form != Unstructured && kinds.BuiltIn(at.GroupVersionKind) && scheme.Scheme.Recognizes(at.GroupVersionKind)}
+	c := restClient{at, a, form, form != Unstructured && kinds.BuiltIn(at.GroupVersionKind) && scheme.Scheme.Recognizes(at.GroupVersionKind)}
+	if at.GroupKind() == kinds.Secret {
+		return secretClient{remote.ForSecrets(c), c}
+	}
+	return c
+}
+
+// secretClient keeps the values of Secrets out of warnings.
+type secretClient struct {
+	remote.Client
+	plain restClient
+}
+
+func (c secretClient) List(ctx context.Context, selector string) (runtime.Object, error) {
+	return c.plain.List(ctx, selector)
 }
 
 func (c restClient) on(r *rest.Request) *rest.Request {

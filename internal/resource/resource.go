@@ -13,6 +13,7 @@ import (
 	"k8s.io/client-go/kubernetes/scheme"
 	"k8s.io/client-go/rest"
 
+	"github.com/kubekeep/kubekeep/internal/redact"
 	"github.com/kubekeep/kubekeep/internal/remote"
 )
 
@@ -77,9 +78,7 @@ func Connect(config *rest.Config) (API, error) {
 	if own.UserAgent == "" {
 		own.UserAgent = rest.DefaultKubernetesUserAgent()
 	}
-	if own.WarningHandler == nil && own.WarningHandlerWithContext == nil {
-		own.WarningHandlerWithContext = warningLogger{}
-	}
+	own.WarningHandlerWithContext = warningHandler{config.WarningHandlerWithContext, config.WarningHandler}
 	// On a local network, gzip takes longer than the bytes that it saves.
 	if server, _, err := rest.DefaultServerUrlFor(&own); err == nil {
 		ip, _ := netip.ParseAddr(server.Hostname())
@@ -92,11 +91,24 @@ func Connect(config *rest.Config) (API, error) {
 	return restAPI{client, newDiscoverer(client)}, nil
 }
 
-// warningLogger sends the server's warnings to the context's logger, not klog's.
-type warningLogger struct{}
+// warningHandler passes the server's warnings, masked, to the caller's handler or else to
+// the context's logger, not klog's.
+type warningHandler struct {
+	withContext rest.WarningHandlerWithContext
+	plain       rest.WarningHandler
+}
 
-func (warningLogger) HandleWarningHeaderWithContext(ctx context.Context, _ int, _, text string) {
-	logr.FromContextOrDiscard(ctx).Info("warning from the API server", "warning", text)
+func (h warningHandler) HandleWarningHeaderWithContext(ctx context.Context, code int, agent, text string) {
+	redact.Warn(ctx, text, func(ctx context.Context, text string) {
+		switch {
+		case h.withContext != nil:
+			h.withContext.HandleWarningHeaderWithContext(ctx, code, agent, text)
+		case h.plain != nil:
+			h.plain.HandleWarningHeader(code, agent, text)
+		default:
+			logr.FromContextOrDiscard(ctx).Info("warning from the API server", "warning", text)
+		}
+	})
 }
 
 func versionPath(gv schema.GroupVersion) []string {
