@@ -27,6 +27,9 @@ func (w *write) planEdit(ctx context.Context) (err error) {
 	if slices.ContainsFunc(w.managers(), object.By(editor)) {
 		w.edit.managers = slices.DeleteFunc(slices.Clone(w.managers()), object.By(editor))
 	}
+	if err := w.joinParts(); err != nil {
+		return err
+	}
 	for _, rule := range w.body.quirks.Derived {
 		for _, path := range quirks.Expand(w.draft.content, rule.In) {
 			if err := w.rederive(rule, path); err != nil {
@@ -137,9 +140,14 @@ func hasEmptyContainer(content map[string]any) (found bool) {
 
 // fieldSet returns the fields of the owner, or those of all others.
 func (b *Body) fieldSet(entries []metav1.ManagedFieldsEntry, ofOwner bool) (match.FieldSet, error) {
+	return fieldSet(entries, func(entry metav1.ManagedFieldsEntry) bool { return object.By(b.owner.name)(entry) == ofOwner })
+}
+
+// fieldSet returns the fields of the entries that accept picks.
+func fieldSet(entries []metav1.ManagedFieldsEntry, accept func(metav1.ManagedFieldsEntry) bool) (match.FieldSet, error) {
 	all := fieldpath.NewSet()
 	for _, entry := range entries {
-		if object.By(b.owner.name)(entry) != ofOwner {
+		if !accept(entry) {
 			continue
 		}
 		fields, err := object.FieldsOf(entry)

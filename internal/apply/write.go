@@ -9,7 +9,6 @@ import (
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/kubekeep/kubekeep/internal/object"
@@ -30,13 +29,13 @@ type write struct {
 	edit edit
 }
 
-func (j *Job) newWrite(client remote.Client, live object.Object) (*write, error) {
-	d, err := j.Body.draftFor(live)
+func (j *Job) newWrite(client remote.Client, body *Body, live object.Object) (*write, error) {
+	d, err := body.draftFor(live)
 	if err != nil {
 		return nil, err
 	}
 	d.keepInitial()
-	return &write{job: j, body: j.Body, client: client, draft: d, current: live}, nil
+	return &write{job: j, body: body, client: client, draft: d, current: live}, nil
 }
 
 // trial returns a copy of the write that stores nothing.
@@ -102,23 +101,27 @@ func (w *write) post(ctx context.Context, content map[string]any) (object.Object
 	return w.answered(w.client.Create(ctx, data, metav1.CreateOptions{FieldManager: w.body.owner.name, FieldValidation: metav1.FieldValidationStrict}))
 }
 
-// sendUntilAccepted tries each remedy for a refusal that one of them fits.
-func (w *write) sendUntilAccepted(ctx context.Context) (object.Object, error) {
-	w.omitIgnoredStatus(ctx)
-	remedies := []func(context.Context, error) bool{
-		w.omitNulls, w.forgetRemovedVersions, w.keepOwnedValues, w.keepBlamedValues, w.removeLeftovers,
-	}
+// A remedy changes the write so that it may get past a refusal, or reports false.
+type remedy func(ctx context.Context, refusal error) bool
+
+// withRemedies sends again after each refusal that a remedy fits, and uses each once.
+func withRemedies(ctx context.Context, send func(context.Context) (object.Object, error), remedies ...remedy) (object.Object, error) {
 	for {
-		stored, err := w.sendWithProof(ctx)
+		stored, err := send(ctx)
 		if err == nil {
 			return stored, nil
 		}
-		used := slices.IndexFunc(remedies, func(remedy func(context.Context, error) bool) bool { return remedy(ctx, err) })
+		used := slices.IndexFunc(remedies, func(try remedy) bool { return try(ctx, err) })
 		if used < 0 {
 			return nil, err
 		}
 		remedies = slices.Delete(remedies, used, used+1)
 	}
+}
+
+func (w *write) sendUntilAccepted(ctx context.Context) (object.Object, error) {
+	w.omitIgnoredStatus(ctx)
+	return withRemedies(ctx, w.sendWithProof, w.draft.omitNulls, w.forgetRemovedVersions, w.keepOwnedValues, w.keepBlamedValues, w.removeLeftovers)
 }
 
 // sendWithProof first makes sure by a dry run that an edit which changes a value
@@ -134,28 +137,19 @@ func (w *write) sendWithProof(ctx context.Context) (object.Object, error) {
 }
 
 // sendAsOneChange has the edit carry the whole result, so that the object passes through
-// no state that nobody asked for. A Go type may lack fields of the server's, and so
-// cannot give the whole.
+// no state that nobody asked for.
 func (w *write) sendAsOneChange(ctx context.Context) (object.Object, error) {
-	live, complete := w.current.(runtime.Unstructured)
-	if !complete {
-		return w.send(ctx)
-	}
-	result, err := w.foresee(ctx)
+	change, err := w.wholeChange(ctx)
 	if err != nil {
 		return nil, err
 	}
 	planned := w.edit
-	w.edit.replaceContent(live.UnstructuredContent(), result)
+	w.edit.values = change
 	stored, err := w.send(ctx)
 	if len(w.edit.values) > 0 { // it was not stored, and a remedy may change the result
 		w.edit = planned
 	}
 	return stored, err
-}
-
-func (w *write) omitNulls(_ context.Context, refusal error) bool {
-	return w.draft.omitRefusedNulls(refusal)
 }
 
 // create succeeds only if this very call made the object.
@@ -215,7 +209,7 @@ func (w *write) update(ctx context.Context) (Outcome, error) {
 		return w.body.outcome(w.draft.live, updated)
 	case apierrors.IsConflict(err) || remote.IsAbsent(err, w.body.Ref.Name) || replaced:
 		err = raced{err} // changed, deleted or replaced since it was read
-	case w.job.Settings.Recreate && isImmutable(err) && !w.liveValuesStand(err):
+	case w.job.Settings.Recreate && !w.body.isPart && isImmutable(err) && !w.liveValuesStand(err):
 		return w.recreate(ctx, err)
 	}
 	return Outcome{}, fmt.Errorf("update: %w", err)
