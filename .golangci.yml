@@ -18,9 +18,13 @@ linters:
         peers-only-in-e2e:
           files: ["!**/internal/e2e/**"]
           deny:
-            - {pkg: sigs.k8s.io/controller-runtime, desc: a peer; only internal/e2e may import it}
             - {pkg: k8s.io/apiserver, desc: a peer; only internal/e2e may import it}
             - {pkg: github.com/fluxcd, desc: a peer; only internal/e2e may import it}
+        controller-runtime-only-in-operator:
+          files: ["!**/internal/e2e/**", "!**/ensure/operator/**", "!**/examples/operator/**"]
+          deny:
+            - {pkg: sigs.k8s.io/controller-runtime, desc: only ensure/operator and its example may link it}
+            - {pkg: github.com/kubekeep/kubekeep/ensure/operator, desc: it links controller-runtime}
         lifecycle-is-standard-library-only:
           files: ["**/lifecycle/*.go", "!$test"]
           list-mode: strict

@@ -146,7 +146,7 @@ func ReadyWhen[T Object](isReady func(T) (bool, error)) Option {
 	}
 	return newOption(func(o *option.Settings) {
 		o.Ready = check
-		o.ReadyType = *new(T)
+		o.ReadyType = object.New[T]()
 	})
 }
 

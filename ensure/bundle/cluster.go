@@ -13,6 +13,7 @@ import (
 
 	"github.com/kubekeep/kubekeep/internal/apply"
 	"github.com/kubekeep/kubekeep/internal/bounded"
+	"github.com/kubekeep/kubekeep/internal/mirror"
 	"github.com/kubekeep/kubekeep/internal/resource"
 )
 
@@ -81,11 +82,21 @@ func NewCluster(client dynamic.Interface, mapper meta.RESTMapper) *Cluster {
 	return newCluster(dynamicAPI{client, mapper})
 }
 
+// watching returns a Cluster for the same server that has this watch.
+func (c *Cluster) watching(watch *mirror.Mirror) *Cluster {
+	watched := newCluster(c.api)
+	watched.watchHolder = mirror.Hold(watch)
+	watched.memo.OnlyWrites = true
+	watched.lastCalls = newLastCalls()
+	return watched
+}
+
 // resolve finds how a kind is served. An empty version means any.
 func (c *Cluster) resolve(ctx context.Context, gvk schema.GroupVersionKind) (meta.RESTMapping, error) {
-	mapping, err := c.api.Resolve(ctx, gvk, false)
-	if meta.IsNoMatchError(err) {
-		return c.api.Resolve(ctx, gvk, true)
-	}
-	return mapping, err
+	return resource.Resolve(ctx, c.api, gvk)
+}
+
+// resolveOptional is resolve for a kind that may well not be served.
+func (c *Cluster) resolveOptional(ctx context.Context, gvk schema.GroupVersionKind) (meta.RESTMapping, error) {
+	return mirror.ResolveOptional(ctx, c.api, mirror.Of(c), gvk)
 }

@@ -32,6 +32,7 @@ func (g *gate) detachDependents(ctx context.Context, going []*member) {
 	for _, m := range going {
 		uids.Insert(m.uid)
 	}
+	uids.Delete("") // on a fake, which would match any reference
 	dependents := filter(slices.Concat(g.staying, g.doomed), func(m *member) bool {
 		return m.live != nil && len(m.live.GetOwnerReferences()) > 0 && !m.deleted()
 	})
@@ -80,7 +81,7 @@ func (g *gate) detach(ctx context.Context, m *member, going sets.Set[types.UID])
 		if owners.Len() == 0 {
 			return nil
 		}
-		return g.op.patchMetadata(ctx, m, map[string]any{"resourceVersion": m.live.GetResourceVersion(), "ownerReferences": others})
+		return g.op.patchMetadata(ctx, m, bookkeeper, map[string]any{"resourceVersion": m.live.GetResourceVersion(), "ownerReferences": others})
 	})
 	return owners, err
 }

@@ -32,15 +32,23 @@ func Ensure[T ensure.Object](ctx context.Context, cluster *Cluster, id ID, objec
 		err = wrap("ensure", id, err)
 		return Report{err: err}, cleanup.None, err
 	}
+	in := newInstall(op)
+	err = in.run(ctx, asGiven(objects))
+	in.recordEvents()
+	err = wrap("ensure", id, err)
+	return in.report(err), in.cleanup(ctx), err
+}
+
+func asGiven[T ensure.Object](objects []T) []ensure.Object {
 	given := make([]ensure.Object, len(objects))
 	for i, obj := range objects {
 		given[i] = obj
 	}
-	in := &install{operation: op, crds: map[schema.GroupVersionKind]*member{}, readsAllPlaces: op.options.prune}
-	err = in.run(ctx, given)
-	in.recordEvents()
-	err = wrap("ensure", id, err)
-	return in.report(err), in.cleanup(ctx), err
+	return given
+}
+
+func newInstall(op *operation) *install {
+	return &install{operation: op, crds: map[schema.GroupVersionKind]*member{}, readsAllPlaces: op.options.prune}
 }
 
 // install is one call of Ensure.

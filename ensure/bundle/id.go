@@ -1,12 +1,11 @@
 package bundle
 
 import (
-	"crypto/sha256"
-	"encoding/base64"
 	"fmt"
 
 	"k8s.io/apimachinery/pkg/util/validation"
 
+	"github.com/kubekeep/kubekeep/internal/childset"
 	"github.com/kubekeep/kubekeep/internal/kinds"
 	"github.com/kubekeep/kubekeep/labels"
 )
@@ -14,7 +13,7 @@ import (
 // The ApplySet keys of KEP-3659.
 const (
 	idLabel              = "applyset.kubernetes.io/id"
-	memberLabel          = "applyset.kubernetes.io/part-of"
+	memberLabel          = childset.Label
 	toolingAnnotation    = "applyset.kubernetes.io/tooling"
 	kindsAnnotation      = "applyset.kubernetes.io/contains-group-kinds"
 	namespacesAnnotation = "applyset.kubernetes.io/additional-namespaces"
@@ -60,8 +59,6 @@ func (id ID) home() identity { return identity{kind: kinds.Namespace, name: id.N
 
 func (id ID) parent() identity { return identity{kinds.ConfigMap, id.Namespace, id.parentName()} }
 
-// applySet is the KEP's digest of the parent's name, namespace, kind and group.
 func (id ID) applySet() string {
-	sum := sha256.Sum256([]byte(id.parentName() + "." + id.Namespace + ".ConfigMap."))
-	return "applyset-" + base64.RawURLEncoding.EncodeToString(sum[:]) + "-v1"
+	return childset.SetOf(kinds.ConfigMap, id.Namespace, id.parentName())
 }

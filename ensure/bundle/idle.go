@@ -32,7 +32,17 @@ func (in *install) idle(ctx context.Context, watch *mirror.Mirror) bool {
 	if last != nil && last.versions != nil {
 		in.cluster.lastCalls.caughtUp(in.id, last)
 	}
-	for _, m := range in.members {
+	in.reportInSync()
+	if in.pruning {
+		for _, m := range in.stale.doomed {
+			in.announce(m)
+		}
+	}
+	return true
+}
+
+func (in *install) reportInSync() {
+	for _, m := range in.located {
 		m.change.Action = ensure.Unchanged
 		if m.job.Settings.CreateOnly {
 			m.change.Action = ensure.Exists
@@ -40,12 +50,6 @@ func (in *install) idle(ctx context.Context, watch *mirror.Mirror) bool {
 		m.outcome = apply.Outcome{Action: m.change.Action, Object: m.live}
 		in.announce(m)
 	}
-	if in.pruning {
-		for _, m := range in.stale.doomed {
-			in.announce(m)
-		}
-	}
-	return true
 }
 
 // lookUp gives each member its live object. It asks for every kind, so that their
@@ -113,6 +117,9 @@ func (in *install) allInSync() bool {
 // fingerprintOf covers all that a member's verdict depends on, but for its live object.
 func (in *install) fingerprintOf(m *member, config fingerprint.Sum) fingerprint.Sum {
 	sum := m.job.Settings.Fingerprint().Value(m.source)
+	if m.allowDataLoss { // it decides whether a child gets a reference
+		sum = sum.Number(2)
+	}
 	if in.options.restartOnChange {
 		sum = sum.Number(1)
 		if restarts(m) {

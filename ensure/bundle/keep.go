@@ -162,7 +162,7 @@ func (n neededSet) reason(m *member) string {
 	switch {
 	case n.containers.Has(m.identity()):
 		return "the bundle still has objects in it"
-	case n.owners.Has(m.uid):
+	case m.uid != "" && n.owners.Has(m.uid):
 		return "one of the given objects names it as its owner"
 	}
 	return ""

@@ -9,6 +9,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 
+	"github.com/kubekeep/kubekeep/internal/apply"
 	"github.com/kubekeep/kubekeep/internal/kinds"
 	"github.com/kubekeep/kubekeep/internal/object"
 	"github.com/kubekeep/kubekeep/internal/remote"
@@ -37,7 +38,7 @@ func (in *install) missingMarks(m *member) map[string]string {
 	}
 	missing := map[string]string{}
 	// An object that CreateOnly found is not this bundle's to keep or delete.
-	if m.job.KeepsSecretValue() && !hasInitialValue(m.live) && object.WrittenBy(m.live, in.manager) {
+	if apply.KeepsSecretValue(m.job.Settings) && !hasInitialValue(m.live) && object.WrittenBy(m.live, in.manager) {
 		missing[initialAnnotation] = "true"
 	}
 	if in.options.restartOnChange && m.live.GetAnnotations()[saltAnnotation] == "" {
@@ -50,23 +51,28 @@ func (in *install) needsMark(m *member) bool { return len(in.missingMarks(m)) > 
 
 // mark runs in the Secret's stage, so before any workload of the call can use it.
 func (in *install) mark(ctx context.Context, m *member) error {
+	if in.family != nil {
+		if err := in.labelExisting(ctx, m); err != nil {
+			return fmt.Errorf("label: %w", err)
+		}
+	}
 	missing := in.missingMarks(m)
 	if len(missing) == 0 {
 		return nil
 	}
-	if err := in.patchMetadata(ctx, m, map[string]any{"uid": m.live.GetUID(), "annotations": missing}); err != nil {
+	if err := in.patchMetadata(ctx, m, bookkeeper, map[string]any{"uid": m.live.GetUID(), "annotations": missing}); err != nil {
 		return fmt.Errorf("annotate: %w", err)
 	}
 	return nil
 }
 
-func (op *operation) patchMetadata(ctx context.Context, m *member, metadata map[string]any) error {
+func (op *operation) patchMetadata(ctx context.Context, m *member, manager string, metadata map[string]any) error {
 	patch, err := json.Marshal(map[string]any{"metadata": metadata})
 	if err != nil {
 		return err
 	}
 	client := op.client(m.place, resource.Typed)
-	patched, err := client.Patch(ctx, m.name(), types.MergePatchType, patch, metav1.PatchOptions{FieldManager: bookkeeper})
+	patched, err := client.Patch(ctx, m.name(), types.MergePatchType, patch, metav1.PatchOptions{FieldManager: manager})
 	if err == nil {
 		m.live = patched
 	}

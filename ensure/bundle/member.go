@@ -43,6 +43,8 @@ type member struct {
 	// mustRead means that live will not do as the start of a write.
 	mustRead bool
 	outcome  apply.Outcome
+	// link is for a member of a child set.
+	link link
 }
 
 func (op *operation) newMember(at resource.Place, name string) *member {
@@ -79,6 +81,12 @@ func (m *member) failed() bool { return m.change.Err != nil }
 func (m *member) written() bool {
 	action := m.outcome.Action
 	return action == ensure.Created || action == ensure.Updated || action == ensure.Recreated
+}
+
+// skipUnserved settles an optional member whose kind is not served.
+func (m *member) skipUnserved() {
+	m.change.Action = Skipped
+	m.change.Reason = "its kind is not served"
 }
 
 // fail does nothing if err is nil.

@@ -10,6 +10,7 @@ import (
 
 	"github.com/kubekeep/kubekeep/internal/apply"
 	"github.com/kubekeep/kubekeep/internal/batch"
+	"github.com/kubekeep/kubekeep/internal/mirror"
 	"github.com/kubekeep/kubekeep/internal/resource"
 )
 
@@ -23,6 +24,9 @@ type operation struct {
 
 	// owner is built when first needed, which an idle call spares.
 	owner func() apply.Owner
+
+	// family is set for a call on a child set, which has no parent ConfigMap and no claim.
+	family *family
 
 	parent parent
 	// record is the parent as this call last read or wrote it.
@@ -48,8 +52,12 @@ func newOperation(cluster *Cluster, id ID, opts []Option) (*operation, error) {
 	if err != nil {
 		return nil, err
 	}
-	applySet := id.applySet()
-	manager := id.manager()
+	op := operationOn(cluster, id, id.applySet(), id.manager(), o)
+	op.parent = parent{id, cluster.api.Client(configMapsIn(id.Namespace), resource.Typed)}
+	return op, nil
+}
+
+func operationOn(cluster *Cluster, id ID, applySet, manager string, o options) *operation {
 	owner := func() apply.Owner { return apply.NewOwner(manager, map[string]string{memberLabel: applySet}) }
 	return &operation{
 		owner:       sync.OnceValue(owner),
@@ -59,15 +67,25 @@ func newOperation(cluster *Cluster, id ID, opts []Option) (*operation, error) {
 		applySet:    applySet,
 		selector:    memberLabel + "=" + applySet,
 		manager:     manager,
-		parent:      parent{id, cluster.api.Client(configMapsIn(id.Namespace), resource.Typed)},
 		controllers: o.controllers(),
-	}, nil
+	}
 }
 
-// client returns a client that writes only while the call holds the claim.
+// client returns a client that writes only while the call holds the claim. In a child
+// set, it instead shows its writes to the next call, which reads from the watch.
 func (op *operation) client(at resource.Place, form resource.Form) resource.Client {
-	return fencedClient{op.cluster.api.Client(at, form), &op.claim.fence}
+	client := op.cluster.api.Client(at, form)
+	if op.family == nil {
+		return fencedClient{client, &op.claim.fence}
+	}
+	if watch := mirror.Of(op.cluster); watch != nil {
+		return watch.Noting(client, at, memberLabel, op.applySet)
+	}
+	return client
 }
+
+// mayWait is false in a child set, whose controller is called again by the watch.
+func (op *operation) mayWait() bool { return op.family == nil }
 
 // announce tells Progress of the member, unless it has been told.
 func (op *operation) announce(m *member) {

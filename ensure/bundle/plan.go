@@ -16,6 +16,7 @@ import (
 
 	"github.com/kubekeep/kubekeep/ensure"
 	"github.com/kubekeep/kubekeep/internal/await"
+	"github.com/kubekeep/kubekeep/internal/mirror"
 	"github.com/kubekeep/kubekeep/internal/object"
 	"github.com/kubekeep/kubekeep/internal/tree"
 )
@@ -30,16 +31,8 @@ func (in *install) plan(ctx context.Context) (work bool, err error) {
 	if err := in.checkServed(ctx); err != nil {
 		return false, err
 	}
-	// A change to a CRD may add the fields of its resources, and one to a ConfigMap may
-	// change a workload, so those come first.
-	for _, first := range []bool{true, false} {
-		turn := filter(in.located, func(m *member) bool { return (m.tier == definitions || isConfig(m)) == first })
-		in.each(turn, func(m *member) { in.planOne(ctx, m) })
-	}
-	for _, m := range in.located {
-		if m.failed() && !errors.Is(m.change.Err, ensure.ErrTerminating) {
-			return false, failures(in.members)
-		}
+	if err := in.planMembers(ctx, in.located); err != nil {
+		return false, err
 	}
 	work = slices.ContainsFunc(in.located, in.needsWrite) || !in.recordAtStart().says(in.record)
 
@@ -50,6 +43,21 @@ func (in *install) plan(ctx context.Context) (work bool, err error) {
 		work = work || in.stale.hasWork() || len(in.emptyPlaces()) > 0
 	}
 	return work || !in.record.exists() || in.mustSupersede(), nil
+}
+
+func (in *install) planMembers(ctx context.Context, members []*member) error {
+	// A change to a CRD may add the fields of its resources, and one to a ConfigMap may
+	// change a workload, so those come first.
+	for _, first := range []bool{true, false} {
+		turn := filter(members, func(m *member) bool { return (m.tier == definitions || isConfig(m)) == first })
+		in.each(turn, func(m *member) { in.planOne(ctx, m) })
+	}
+	for _, m := range members {
+		if m.failed() && !errors.Is(m.change.Err, ensure.ErrTerminating) {
+			return failures(in.members)
+		}
+	}
+	return nil
 }
 
 // mustSupersede reports whether a call with other objects is waiting, and would go
@@ -103,24 +111,31 @@ func (in *install) hasMembers() bool {
 	})
 }
 
-// checkServed refuses a version that is not served and that no member defines.
+// checkServed refuses a version that is not served and that no member defines. It
+// skips the members that are optional.
 func (in *install) checkServed(ctx context.Context) error {
 	for _, l := range in.found.listings {
 		at, given := in.wanted[scopeOf(l.place)]
-		if !given || (!l.unserved && l.served == l.place) {
+		served := !l.unserved && l.served == l.place
+		if !given || served || in.crds[at.GroupVersionKind] != nil {
 			continue
 		}
-		var err error
-		if in.crds[at.GroupVersionKind] == nil {
-			_, err = in.cluster.api.Resolve(ctx, at.GroupVersionKind, true) // it also forgets the stale mapping
-			err = cmp.Or[error](err, &meta.NoKindMatchError{GroupKind: at.GroupKind(), SearchedVersions: []string{at.Version}})
+		_, err := in.cluster.api.Resolve(ctx, at.GroupVersionKind, true) // it also forgets the stale mapping
+		err = cmp.Or[error](err, &meta.NoKindMatchError{GroupKind: at.GroupKind(), SearchedVersions: []string{at.Version}})
+		here := filter(in.located, func(m *member) bool { return m.place == at })
+		for _, m := range here {
+			if m.job.Settings.Optional && l.unserved && meta.IsNoMatchError(err) {
+				m.skipUnserved()
+			} else {
+				m.fail(err)
+			}
 		}
-		for _, m := range filter(in.located, func(m *member) bool { return m.place == at }) {
-			m.fail(err)
-		}
-		if err != nil {
+		if failures(here) != nil {
 			return failures(in.members)
 		}
+		mirror.Of(in.cluster).Await(at.GroupVersionKind)
+		in.located = filter(in.located, func(m *member) bool { return m.place != at })
+		in.wanted = placesOf(in.located)
 	}
 	return nil
 }

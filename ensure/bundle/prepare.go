@@ -26,7 +26,7 @@ import (
 // prepare checks the objects and makes a member of each, with its place.
 func (in *install) prepare(ctx context.Context, objects []ensure.Object) error {
 	if in.options.prune {
-		if len(objects) == 0 {
+		if len(objects) == 0 && in.family == nil {
 			return errors.New("there are no objects, so Prune would delete every member; use Delete for that")
 		}
 		if err := in.options.checkRulesForDeleting(true); err != nil {
@@ -35,6 +35,11 @@ func (in *install) prepare(ctx context.Context, objects []ensure.Object) error {
 	}
 	if err := in.identify(objects); err != nil {
 		return err
+	}
+	if in.family != nil {
+		if err := in.checkChildren(); err != nil {
+			return err
+		}
 	}
 	if err := in.locate(ctx); err != nil {
 		return err
@@ -73,6 +78,9 @@ func (in *install) identify(objects []ensure.Object) error {
 	}
 	if in.options.waitReady {
 		shared.Ready = ready.Check
+	}
+	if in.family != nil {
+		in.family.addDefaults(&shared)
 	}
 	in.members = make([]*member, 0, len(objects))
 	in.located = make([]*member, 0, len(objects))
@@ -139,8 +147,12 @@ func (in *install) locate(ctx context.Context) error {
 	for _, m := range in.members {
 		found, known := lookups[m.place.GroupVersionKind]
 		if !known {
-			found.mapping, found.err = in.resolveInTime(ctx, m.place)
+			found.mapping, found.err = in.resolveInTime(ctx, m)
 			lookups[m.place.GroupVersionKind] = found
+		}
+		if m.job.Settings.Optional && meta.IsNoMatchError(found.err) {
+			m.skipUnserved()
+			continue
 		}
 		if found.err != nil {
 			m.fail(found.err)
@@ -149,6 +161,9 @@ func (in *install) locate(ctx context.Context) error {
 		}
 		m.place = resource.PlaceOf(found.mapping, cmp.Or(m.place.Namespace, in.id.Namespace))
 		m.change.Namespace = m.place.Namespace
+		if m.place.Namespace == "" && found.mapping.Scope.Name() == meta.RESTScopeNameNamespace {
+			m.fail(errors.New("it needs a namespace, as its parent has none"))
+		}
 		in.located = append(in.located, m)
 	}
 	if unserved {
@@ -157,10 +172,13 @@ func (in *install) locate(ctx context.Context) error {
 	return nil
 }
 
-func (in *install) resolveInTime(ctx context.Context, at resource.Place) (meta.RESTMapping, error) {
-	ctx, cancel := within(ctx, readTimeout(ctx, at))
+func (in *install) resolveInTime(ctx context.Context, m *member) (meta.RESTMapping, error) {
+	ctx, cancel := within(ctx, readTimeout(ctx, m.place))
 	defer cancel()
-	return in.cluster.resolve(ctx, at.GroupVersionKind)
+	if m.job.Settings.Optional {
+		return in.cluster.resolveOptional(ctx, m.place.GroupVersionKind)
+	}
+	return in.cluster.resolve(ctx, m.place.GroupVersionKind)
 }
 
 // checkNames fails the members that are given twice or cannot have their names.
@@ -174,7 +192,7 @@ func (in *install) checkNames() {
 		case m.failed():
 		case twice:
 			m.fail(fmt.Errorf("it is given twice, as objects[%d] and objects[%d]", earlier, i))
-		case m.identity() == parent:
+		case m.identity() == parent && in.family == nil:
 			m.fail(errors.New("that is the name of the bundle's parent"))
 		case !valid.Has(m.place.Namespace):
 			if problems := validation.IsDNS1123Label(m.place.Namespace); len(problems) > 0 {
@@ -198,11 +216,28 @@ func (in *install) buildBodies() {
 }
 
 func (in *install) buildBody(m *member, more ...apply.Annotation) error {
-	body, err := apply.Prepare(m.ref(), in.owner(), m.source, m.job.Settings, more...)
+	settings := m.job.Settings
+	guard := in.guard
+	if in.family != nil {
+		var mention []apply.Annotation
+		settings, mention = in.family.linkChild(m)
+		more = append(more, mention...)
+		guard = func(live object.Object) error { return in.guardChild(m, live) }
+	}
+	body, err := apply.Prepare(m.ref(), in.owner(), m.source, settings, more...)
 	if err != nil {
 		return err
 	}
-	m.job = apply.Job{Body: body, Settings: m.job.Settings, Client: m.job.Client, Memo: in.cluster.memo, SoleManager: true, Guard: in.guard, Offline: m.job.Offline}
+	m.job = apply.Job{
+		Body:        body,
+		Settings:    m.job.Settings,
+		Client:      m.job.Client,
+		Memo:        in.cluster.memo,
+		SoleManager: true,
+		NoWait:      !in.mayWait(),
+		Guard:       guard,
+		Offline:     m.job.Offline,
+	}
 	if body.Aggregates() {
 		m.tier = aggregatedRoles
 	}

@@ -96,6 +96,11 @@ func (s survey) failure() error {
 // or its readErr.
 func (op *operation) read(ctx context.Context, listings []*listing, members []*member) survey {
 	op.list(ctx, listings)
+	return op.match(ctx, listings, members)
+}
+
+// match is the part of a read that follows its LISTs.
+func (op *operation) match(ctx context.Context, listings []*listing, members []*member) survey {
 	byScope := make(map[scope]*listing, len(listings))
 	for _, l := range listings {
 		byScope[scopeOf(l.place)] = l

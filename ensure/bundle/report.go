@@ -22,8 +22,9 @@ const (
 	Kept ensure.Action = "kept"
 	// Failed is an object that could not be checked, written or deleted.
 	Failed ensure.Action = "failed"
-	// Skipped is an object that the call did not reach, as another had failed.
-	Skipped ensure.Action = "skipped"
+	// Skipped is an object that was not written. With a [Change.Reason] it was not meant
+	// to be. Without, the call did not reach it.
+	Skipped = ensure.Skipped
 )
 
 // Change is what happened to one object.
@@ -35,7 +36,7 @@ type Change struct {
 	Changed []string
 	// Diff shows their old and new values, in a dry run only. A Secret's are masked.
 	Diff string
-	// Reason says why the object was [Kept].
+	// Reason says why the object was [Kept], or [Skipped] on purpose.
 	Reason string
 	// Undone means that a rollback has reversed Action.
 	Undone bool

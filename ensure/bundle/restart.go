@@ -7,13 +7,22 @@ import (
 	"fmt"
 	"slices"
 
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+
+	"github.com/kubekeep/kubekeep/ensure"
 	"github.com/kubekeep/kubekeep/internal/apply"
 	"github.com/kubekeep/kubekeep/internal/kinds"
+	"github.com/kubekeep/kubekeep/internal/object"
 	"github.com/kubekeep/kubekeep/internal/tree"
 )
 
-// configAnnotation is the digest, in a pod template, of the members that it refers to.
-const configAnnotation = "kubekeep/config"
+const (
+	// configAnnotation is the digest, in a pod template, of the members that it refers to.
+	configAnnotation = "kubekeep/config"
+	// baselineAnnotation holds that digest on the workload itself while its Pods are older
+	// than the option. A change to their template would restart them for nothing.
+	baselineAnnotation = "kubekeep/config-baseline"
+)
 
 func isConfig(m *member) bool {
 	return m.place.GroupKind() == kinds.ConfigMap || m.place.GroupKind() == kinds.Secret
@@ -81,7 +90,30 @@ func (in *install) stampPods(m *member) error {
 		digest.Write(data)
 		digests[c.ref().String()] = digest.Sum(nil)
 	}
-	return in.buildBody(m, apply.Annotation{Key: configAnnotation, Value: tree.Hash(digests), OnPods: true})
+	digest := tree.Hash(digests)
+	if podsPredateOption(m.live, digest, config) {
+		return in.buildBody(m, apply.Annotation{Key: baselineAnnotation, Value: digest})
+	}
+	return in.buildBody(m, apply.Annotation{Key: configAnnotation, Value: digest, OnPods: true})
+}
+
+// podsPredateOption reports whether a workload ran without RestartOnChange, and its
+// config has stayed the same since.
+func podsPredateOption(workload object.Object, digest string, config []*member) bool {
+	if workload == nil {
+		return false
+	}
+	if baseline, noted := workload.GetAnnotations()[baselineAnnotation]; noted {
+		return baseline == digest
+	}
+	spec, err := tree.ObservedField(workload, "spec")
+	_, stamped, _ := unstructured.NestedString(tree.Map(spec), "template", "metadata", "annotations", configAnnotation)
+	return err == nil && !stamped && !slices.ContainsFunc(config, changedData)
+}
+
+func changedData(config *member) bool {
+	inData := func(change tree.Change) bool { return change.Path[0].Key != "metadata" }
+	return config.outcome.Action == ensure.Created || slices.ContainsFunc(config.outcome.Changes, inData)
 }
 
 // configIsFinal reports whether the plan leaves a workload's config as it was read.

@@ -72,8 +72,18 @@ func TestRestartOnChange(t *testing.T) {
 			r.install(configured("1", "1", "1"), contract.Summary(0, 1, 4, 0), restart, bundle.DryRun())
 			r.install(configured("1", "1", "1"), contract.Summary(0, 1, 4, 0), restart)
 			r.install(configured("1", "1", "1"), contract.Summary(0, 0, 5, 0), restart)
+			require.Empty(t, r.digest(), "nothing has changed, so nothing restarts")
+			r.install(configured("2", "1", "1"), contract.Summary(0, 2, 3, 0), restart)
+			require.NotEmpty(t, r.digest())
+			r.install(configured("1", "1", "1"), contract.Summary(0, 2, 3, 0), restart)
+			require.NotEmpty(t, r.digest())
 			r.install(configured("1", "1", "1"), contract.Summary(0, 1, 4, 0))
 			require.Empty(t, r.digest())
+		},
+		"it restarts the Pods if it comes with a change": func(t *testing.T, r *rig) {
+			r.install(configured("1", "1", "1"), contract.Summary(5, 0, 0, 0))
+			r.install(configured("1", "2", "1"), contract.Summary(0, 2, 3, 0), restart)
+			require.NotEmpty(t, r.digest())
 		},
 		"a dry run shows the restart": func(t *testing.T, r *rig) {
 			r.install(configured("1", "1", "1"), contract.Summary(5, 0, 0, 0), restart, bundle.DryRun())

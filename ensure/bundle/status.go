@@ -34,6 +34,8 @@ func (c Change) Pending() (string, error) {
 		return "", c.Err
 	case c.settings == nil: // it was not given
 		return "", nil
+	case c.Action == Skipped && c.Reason != "":
+		return "", nil
 	case c.live == nil || c.Action == Skipped || c.Undone:
 		return "not written", nil
 	}
@@ -78,10 +80,7 @@ func Live[T ensure.Object](report Report, given T) (live T, found bool) {
 
 // copyLike goes by the Go type that given has, as T may be an interface.
 func copyLike[T ensure.Object](given T, c Change) (live T, ok bool) {
-	if reflect.TypeOf(c.live) == reflect.TypeOf(given) {
-		return c.live.DeepCopyObject().(T), true
-	}
-	converted, err := object.Like(given, c.Object())
+	converted, err := object.InTypeOf(given, c.live.DeepCopyObject().(object.Object), c.GVK)
 	if err != nil {
 		return live, false
 	}

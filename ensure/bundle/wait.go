@@ -72,6 +72,9 @@ func (w awaited) addIfNotReady(m *member, check func(object.Object, schema.Group
 
 // awaitReady first releases the claim: a fix must not queue behind a broken release.
 func (in *install) awaitReady(ctx context.Context, members []*member) error {
+	if !in.mayWait() {
+		return nil
+	}
 	waits := awaited{}
 	for _, m := range members {
 		waits.addIfNotReady(m, m.job.Settings.Ready)
@@ -94,7 +97,7 @@ func (in *install) awaitEstablished(ctx context.Context) error {
 	for _, m := range crds {
 		waits.addIfNotReady(m, ready.Check)
 	}
-	if failures(crds) == nil && len(waits) > 0 {
+	if failures(crds) == nil && len(waits) > 0 && in.mayWait() {
 		in.awaitAll(ctx, waits, resource.Typed)
 	}
 	return failures(crds)
@@ -103,7 +106,7 @@ func (in *install) awaitEstablished(ctx context.Context) error {
 // awaitGone waits for those of the members that were deleted.
 func (g *gate) awaitGone(ctx context.Context, members []*member) error {
 	members = filter(members, func(m *member) bool { return m.deleted() && m.live != nil })
-	if len(members) == 0 || g.op.options.dryRun {
+	if len(members) == 0 || g.op.options.dryRun || !g.op.mayWait() {
 		return nil
 	}
 	waits := awaited{}

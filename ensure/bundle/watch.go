@@ -31,11 +31,7 @@ func (c *Cluster) Watch(ctx context.Context, namespaces ...string) *Cluster {
 	if c.validate() != nil {
 		return c // every call on it says why
 	}
-	watched := newCluster(c.api)
-	watched.watchHolder = mirror.Hold(mirror.New(ctx, c.api, namespaces, writtenByABundle))
-	watched.memo.OnlyWrites = true
-	watched.lastCalls = newLastCalls()
-	return watched
+	return c.watching(mirror.New(ctx, c.api, namespaces, writtenByABundle))
 }
 
 // writtenByABundle is false for another tool's ApplySet, which has the same labels.

@@ -30,7 +30,7 @@ func (in *install) write(ctx context.Context) error {
 		in.announce(m)
 	}
 	if err == nil && failures(in.members) == nil {
-		return in.awaitReady(ctx, in.members)
+		return in.awaitReady(ctx, in.located)
 	}
 	if errors.Is(err, errStageFailed) {
 		err = nil
@@ -51,12 +51,25 @@ func (in *install) writeStages(ctx context.Context, members []*member) error {
 			if err := in.awaitEstablished(ctx); err != nil {
 				return errStageFailed
 			}
+			if !in.mayWait() {
+				stage = filter(stage, in.isServed)
+			}
 		}
 		if err := in.writeStage(ctx, stage); err != nil {
 			return err
 		}
 	}
 	return nil
+}
+
+// isServed is false for a member whose CRD is a member that is not yet established.
+func (in *install) isServed(m *member) bool {
+	crd := in.crds[m.place.GroupVersionKind]
+	if crd == nil || crd.job.Settings.DryRun {
+		return true
+	}
+	pending, err := crd.line().Pending()
+	return pending == "" && err == nil
 }
 
 // markOffline finds what the server cannot judge in a dry run, as it depends on

@@ -6,6 +6,7 @@ import (
 	"strings"
 
 	"github.com/kubekeep/kubekeep/internal/match"
+	"github.com/kubekeep/kubekeep/internal/option"
 	"github.com/kubekeep/kubekeep/internal/tree"
 )
 
@@ -70,9 +71,11 @@ func (d *draft) keepInitial() {
 	}
 }
 
-// KeepsSecretValue reports whether the job is for a Secret with a value that is
+// KeepsSecretValue reports whether a Secret with these settings has a value that is
 // set once, so that the live object holds the only copy.
-func (j *Job) KeepsSecretValue() bool {
-	inData := func(path tree.Path) bool { return path[0].Key == "data" }
-	return j.Body.Ref.IsSecret() && (j.Settings.CreateOnly || slices.ContainsFunc(j.Body.initial, inData))
+func KeepsSecretValue(settings *option.Settings) bool {
+	inData := func(path string) bool {
+		return strings.HasPrefix(path, "data") || strings.HasPrefix(path, "stringData")
+	}
+	return settings.CreateOnly || slices.ContainsFunc(settings.Initial, inData)
 }

@@ -44,6 +44,8 @@ type Job struct {
 	Offline bool
 	// SoleManager says that nothing but the engine writes under the owner's name.
 	SoleManager bool
+	// NoWait ends a recreate with ErrTerminating if a finalizer holds the old object.
+	NoWait bool
 	// Guard may refuse an existing object. The write then fails, and starts over,
 	// if the object has changed since Guard saw it.
 	Guard func(live object.Object) error

@@ -126,6 +126,12 @@ func (w *write) replace(ctx context.Context) (object.Object, error) {
 	if apierrors.IsConflict(deleteErr) {
 		return nil, raced{deleteErr}
 	}
+	// A value that is set once would be lost with the draft, so that is worth the wait.
+	if deleteErr == nil && w.job.NoWait && len(w.body.initial) == 0 {
+		if old, _ := remote.Find(ctx, w.client, name); old != nil && old.GetDeletionTimestamp() != nil {
+			return nil, fmt.Errorf("%w (%s)", ErrTerminating, remote.HeldBy(old))
+		}
+	}
 	waitFailed := false
 	if deleteErr == nil {
 		deleteErr = remote.WaitGone(ctx, w.client, name, uid)

@@ -70,14 +70,14 @@ func (c *client) Create(ctx context.Context, data []byte, opts metav1.CreateOpti
 		return c.undo(ctx, created, err)
 	}
 	if isFake(created) && !object.HasManagers(created) {
-		created, err = c.withManager(created, opts.FieldManager)
+		created, err = withManager(created, c.ref.GVK, opts.FieldManager)
 	}
 	return c.seen(created, err)
 }
 
 // withManager adds the managedFields that a server gives a new object.
-func (c *client) withManager(created object.Object, manager string) (object.Object, error) {
-	u, err := object.Unstructured(created, c.ref.GVK)
+func withManager(created object.Object, gvk schema.GroupVersionKind, manager string) (object.Object, error) {
+	u, err := object.Unstructured(created, gvk)
 	if err == nil {
 		u, err = simulate.Update(nil, u, manager, "")
 	}
@@ -112,7 +112,7 @@ func (c *client) Patch(ctx context.Context, name string, pt types.PatchType, dat
 		return c.undo(ctx, reply, err)
 	case dryRun:
 		return reply, err
-	case pt == types.ApplyPatchType && c.last != nil && (cannotApply(err) || isFake(reply)):
+	case pt == types.ApplyPatchType && (cannotApply(err) || isFake(reply)):
 		return c.seen(c.correct(ctx, reply, data, opts.FieldManager))
 	}
 	return c.seen(reply, err)

@@ -1,6 +1,7 @@
 package mirror
 
 import (
+	"sort"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -23,11 +24,13 @@ type Kind struct {
 
 	mu      sync.RWMutex
 	entries map[types.NamespacedName]*Entry
-	// names holds those of each set's objects in each namespace, in order.
-	names map[group][]string
+	// sets holds each set's entries, by namespace and name.
+	sets map[string][]*Entry
+	// progress is the resourceVersion that the copy has reached.
+	progress string
+	// own holds, for each set, the writes that are ahead of that.
+	own map[string]map[types.NamespacedName]ownWrite
 }
-
-type group struct{ set, namespace string }
 
 // Entry is one version of an object, which must not be changed.
 type Entry struct {
@@ -66,15 +69,22 @@ func (k *Kind) Get(namespace, name string) *Entry {
 func (k *Kind) Count(set, namespace string) int {
 	k.mu.RLock()
 	defer k.mu.RUnlock()
-	return len(k.names[group{set, namespace}])
+	return len(k.entriesIn(set, namespace))
 }
 
 // List returns them, by name.
 func (k *Kind) List(set, namespace string) (objects []object.Object) {
 	k.mu.RLock()
 	defer k.mu.RUnlock()
-	for _, name := range k.names[group{set, namespace}] {
-		objects = append(objects, k.entries[types.NamespacedName{Namespace: namespace, Name: name}].Object)
+	for _, entry := range k.entriesIn(set, namespace) {
+		objects = append(objects, entry.Object)
 	}
 	return objects
+}
+
+func (k *Kind) entriesIn(set, namespace string) []*Entry {
+	entries := k.sets[set]
+	first := sort.Search(len(entries), func(i int) bool { return entries[i].Object.GetNamespace() >= namespace })
+	end := sort.Search(len(entries), func(i int) bool { return entries[i].Object.GetNamespace() > namespace })
+	return entries[first:end]
 }

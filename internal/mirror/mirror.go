@@ -9,6 +9,8 @@ import (
 	"slices"
 	"sync"
 
+	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/apimachinery/pkg/util/sets"
 	"k8s.io/client-go/tools/cache"
 
 	"github.com/kubekeep/kubekeep/internal/object"
@@ -31,12 +33,22 @@ type Mirror struct {
 	mu          sync.RWMutex
 	kinds       map[source]*Kind
 	subscribers map[string]map[*Subscriber]struct{}
+	// narrowed holds the kinds that the account may follow only by namespace.
+	narrowed sets.Set[source]
+	// awaited holds kinds that are not served.
+	awaited sets.Set[schema.GroupVersionKind]
 }
 
 // source is what one reflector follows.
 type source struct {
 	place resource.Place
 	label string
+}
+
+// wide returns the source of the same kind in all namespaces.
+func (s source) wide() source {
+	s.place.Namespace = ""
+	return s
 }
 
 // New returns a mirror of these namespaces, or of all. Of an object that isOwn does
@@ -50,53 +62,14 @@ func New(ctx context.Context, api resource.API, namespaces []string, isOwn func(
 		metadata:    newSharedMetadata(),
 		kinds:       map[source]*Kind{},
 		subscribers: map[string]map[*Subscriber]struct{}{},
+		narrowed:    sets.New[source](),
+		awaited:     sets.New[schema.GroupVersionKind](),
 	}
 }
 
 // Covers reports whether the mirror follows objects in a namespace, or in none if it is empty.
 func (m *Mirror) Covers(namespace string) bool {
 	return namespace == "" || len(m.namespaces) == 0 || slices.Contains(m.namespaces, namespace)
-}
-
-// Follow returns the copy of the objects at a place that have the label, and starts
-// it if this is its first use. It returns nil unless the copy is being kept current.
-func (m *Mirror) Follow(at resource.Place, label string) *Kind {
-	if len(m.namespaces) == 0 {
-		at.Namespace = ""
-	}
-	if !m.Covers(at.Namespace) || m.ctx.Err() != nil {
-		return nil
-	}
-	from := source{at, label}
-	m.mu.RLock()
-	kind := m.kinds[from]
-	m.mu.RUnlock()
-	if kind != nil && kind.current.Load() {
-		return kind
-	}
-	m.mu.Lock()
-	defer m.mu.Unlock()
-	if m.kinds[from] == nil {
-		m.start(from)
-	} else {
-		m.kinds[from].wanted.Store(true)
-	}
-	return nil
-}
-
-// start needs m.mu to be held.
-func (m *Mirror) start(from source) {
-	kind := &Kind{mirror: m, from: from}
-	m.kinds[from] = kind
-	go func() {
-		kind.run()
-		m.mu.Lock()
-		defer m.mu.Unlock()
-		delete(m.kinds, from)
-		if kind.wanted.Load() && m.ctx.Err() == nil {
-			m.start(from)
-		}
-	}()
 }
 
 // Subscriber is told what happens to one set. Its functions must not block.
@@ -110,6 +83,9 @@ type Subscriber struct {
 	// Connected gets the reason why some kind cannot be followed, or nil.
 	Connected func(error)
 }
+
+// EverySet subscribes to the objects of all sets. No label has that value.
+const EverySet = "*"
 
 // Subscribe tells s of the objects whose label has the value set, until stop is called.
 // A failure from before is told at once.
@@ -141,7 +117,7 @@ func (m *Mirror) Done() <-chan struct{} { return m.ctx.Done() }
 func (m *Mirror) subscribersOf(set string) []*Subscriber {
 	m.mu.RLock()
 	defer m.mu.RUnlock()
-	return slices.Collect(maps.Keys(m.subscribers[set]))
+	return slices.AppendSeq(slices.Collect(maps.Keys(m.subscribers[set])), maps.Keys(m.subscribers[EverySet]))
 }
 
 func (m *Mirror) allSubscribers() (all []*Subscriber) {

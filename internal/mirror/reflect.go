@@ -44,6 +44,9 @@ func (k *Kind) run() {
 		case mayBeUnserved && apierrors.IsNotFound(err): // the next use starts it again
 			stop()
 			k.unserved()
+		case apierrors.IsForbidden(err) && k.mirror.narrow(k.from):
+			stop()
+			k.setFailure(nil)
 		default:
 			k.setFailure(err)
 		}
@@ -51,6 +54,7 @@ func (k *Kind) run() {
 	connect := &cache.ListWatch{
 		// It ignores the reflector's options, which would allow a list that is out of date.
 		ListWithContextFunc: func(ctx context.Context, _ metav1.ListOptions) (runtime.Object, error) {
+			k.forgetWrites()
 			list, end, err := request(ctx, k, func(ctx context.Context) (runtime.Object, error) { return client.List(ctx, k.from.label) })
 			end()
 			if err != nil { // only an open watch ends a failure
@@ -138,12 +142,12 @@ func (k *Kind) unserved() {
 	wasListed := k.entries != nil
 	k.mu.RUnlock()
 	if wasListed {
-		k.missed()
+		k.mirror.missed()
 	}
 }
 
-func (k *Kind) missed() {
-	for _, s := range k.mirror.allSubscribers() {
+func (m *Mirror) missed() {
+	for _, s := range m.allSubscribers() {
 		s.Missed()
 	}
 }

@@ -1,6 +1,7 @@
 package mirror
 
 import (
+	"cmp"
 	"maps"
 	"slices"
 
@@ -12,7 +13,6 @@ import (
 	"k8s.io/client-go/tools/cache"
 
 	"github.com/kubekeep/kubekeep/internal/object"
-	"github.com/kubekeep/kubekeep/internal/tree"
 )
 
 // store is a Kind as its reflector sees it. Only that one goroutine writes.
@@ -31,6 +31,7 @@ func (s store) Update(item any) error {
 	s.kind.mu.Lock()
 	s.remove(old)
 	s.insert(entry)
+	s.reach(obj, old)
 	s.kind.mu.Unlock()
 	s.notify(old, entry)
 	return nil
@@ -41,12 +42,13 @@ func (s store) Delete(item any) error {
 	old := s.kind.Get(obj.GetNamespace(), obj.GetName())
 	s.kind.mu.Lock()
 	s.remove(old)
+	s.reach(obj, old)
 	s.kind.mu.Unlock()
 	s.notify(old, nil)
 	return nil
 }
 
-func (s store) Replace(items []any, _ string) error {
+func (s store) Replace(items []any, version string) error {
 	entries := make([]*Entry, len(items))
 	for i, item := range items {
 		obj := item.(object.Object)
@@ -54,37 +56,55 @@ func (s store) Replace(items []any, _ string) error {
 	}
 	s.kind.mu.Lock()
 	s.kind.entries = make(map[types.NamespacedName]*Entry, len(entries))
-	s.kind.names = map[group][]string{}
+	s.kind.sets = map[string][]*Entry{}
 	for _, entry := range entries {
 		s.insert(entry)
 	}
+	s.kind.progress = version
+	for set, writes := range s.kind.own {
+		for key := range writes {
+			s.kind.dropIfShown(set, key)
+		}
+	}
 	s.kind.mu.Unlock()
-	s.kind.missed()
+	s.kind.mirror.missed()
 	return nil
 }
 
 func (store) Resync() error { return nil }
 
+// reach notes that the watch has shown obj, in place of old if that is not nil.
+func (s store) reach(obj object.Object, old *Entry) {
+	s.kind.progress = obj.GetResourceVersion()
+	s.kind.dropIfShown(obj.GetLabels()[s.kind.from.label], keyOf(obj))
+	if old != nil {
+		s.kind.dropIfShown(old.Set, keyOf(obj))
+	}
+}
+
+// position returns where an entry is, or would be, among those of its set.
+func (s store) position(entry *Entry) int {
+	i, _ := slices.BinarySearchFunc(s.kind.sets[entry.Set], keyOf(entry.Object), func(e *Entry, key types.NamespacedName) int {
+		return cmp.Or(cmp.Compare(e.Object.GetNamespace(), key.Namespace), cmp.Compare(e.Object.GetName(), key.Name))
+	})
+	return i
+}
+
 func (s store) insert(entry *Entry) {
-	key := keyOf(entry.Object)
-	in := group{entry.Set, key.Namespace}
-	i, _ := slices.BinarySearch(s.kind.names[in], key.Name)
-	s.kind.names[in] = slices.Insert(s.kind.names[in], i, key.Name)
-	s.kind.entries[key] = entry
+	s.kind.sets[entry.Set] = slices.Insert(s.kind.sets[entry.Set], s.position(entry), entry)
+	s.kind.entries[keyOf(entry.Object)] = entry
 }
 
 func (s store) remove(entry *Entry) {
 	if entry == nil {
 		return
 	}
-	key := keyOf(entry.Object)
-	in := group{entry.Set, key.Namespace}
-	i, _ := slices.BinarySearch(s.kind.names[in], key.Name)
-	s.kind.names[in] = slices.Delete(s.kind.names[in], i, i+1)
-	if len(s.kind.names[in]) == 0 {
-		delete(s.kind.names, in)
+	i := s.position(entry)
+	s.kind.sets[entry.Set] = slices.Delete(s.kind.sets[entry.Set], i, i+1)
+	if len(s.kind.sets[entry.Set]) == 0 {
+		delete(s.kind.sets, entry.Set)
 	}
-	delete(s.kind.entries, key)
+	delete(s.kind.entries, keyOf(entry.Object))
 }
 
 // notify takes a move to another set for a deletion and an addition.
@@ -128,13 +148,13 @@ func (s store) newEntry(obj object.Object, old *Entry) *Entry {
 
 // sameContent reports whether two versions differ only by writes to the status subresource.
 func sameContent(a, b object.Object) bool {
-	if a.GetUID() != b.GetUID() || a.GetGeneration() != b.GetGeneration() || b.GetDeletionTimestamp() != nil {
+	if b.GetDeletionTimestamp() != nil {
 		return false
 	}
 	managersOf := func(obj object.Object) []metav1.ManagedFieldsEntry {
 		return slices.DeleteFunc(slices.Clone(obj.GetManagedFields()), func(e metav1.ManagedFieldsEntry) bool { return e.Subresource == "status" })
 	}
-	before, errBefore := tree.Observed(a)
-	after, errAfter := tree.Observed(b)
-	return errBefore == nil && errAfter == nil && tree.Equal(before, after) && equality.Semantic.DeepEqual(managersOf(a), managersOf(b))
+	before, errBefore := object.Content(a)
+	after, errAfter := object.Content(b)
+	return errBefore == nil && errAfter == nil && before == after && equality.Semantic.DeepEqual(managersOf(a), managersOf(b))
 }

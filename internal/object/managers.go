@@ -72,6 +72,16 @@ func SetOwnerReference(live Object, manager string, owner types.UID) bool {
 	return Owns(live.GetManagedFields(), reference, By(manager))
 }
 
+// SettersOfReference returns the managers that gave live its reference to owner.
+func SettersOfReference(live Object, owner types.UID) (managers []string) {
+	for _, entry := range live.GetManagedFields() {
+		if SetOwnerReference(live, entry.Manager, owner) {
+			managers = append(managers, entry.Manager)
+		}
+	}
+	return managers
+}
+
 // ControlledBy reports whether parent is live's controller. On a fake that gives no UIDs
 // the name decides.
 func ControlledBy(live, parent Object) bool {

@@ -68,6 +68,18 @@ func As[T Object](obj Object, gvk schema.GroupVersionKind) (T, error) {
 	return converted.(T), err
 }
 
+// InTypeOf is [As] for the Go type of example, which may be a nil pointer.
+func InTypeOf(example, obj Object, gvk schema.GroupVersionKind) (Object, error) {
+	if reflect.TypeOf(obj) == reflect.TypeOf(example) {
+		return obj, nil
+	}
+	u, err := Unstructured(obj, gvk)
+	if err != nil {
+		return nil, err
+	}
+	return Like(example, u)
+}
+
 // Like returns u in the Go type of example.
 func Like(example Object, u *unstructured.Unstructured) (Object, error) {
 	if _, ok := example.(*unstructured.Unstructured); ok {

@@ -62,6 +62,15 @@ type API interface {
 	Listable(ctx context.Context) ([]meta.RESTMapping, error)
 }
 
+// Resolve asks the server about gvk only if api does not know it already.
+func Resolve(ctx context.Context, api API, gvk schema.GroupVersionKind) (meta.RESTMapping, error) {
+	mapping, err := api.Resolve(ctx, gvk, false)
+	if meta.IsNoMatchError(err) {
+		return api.Resolve(ctx, gvk, true)
+	}
+	return mapping, err
+}
+
 type restAPI struct {
 	rest *rest.RESTClient
 	*discoverer

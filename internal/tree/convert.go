@@ -27,12 +27,6 @@ func Desired(obj runtime.Object, dropNulls bool) (map[string]any, error) {
 	return converter{desired: true, dropNulls: dropNulls}.object(obj)
 }
 
-// Copy is [Desired] for an object that is to be ensured later. It keeps what says
-// whether its status is asked for.
-func Copy(obj runtime.Object) (map[string]any, error) {
-	return converter{desired: true, whole: true}.object(obj)
-}
-
 // Borrowed is [Desired], but only the top level and the metadata are sure to be
 // new. The rest may be an unstructured object's own, and must not be changed.
 func Borrowed(obj runtime.Object, dropNulls bool) (map[string]any, error) {
@@ -88,9 +82,8 @@ type converter struct {
 	desired   bool
 	dropNulls bool
 	borrow    bool
-	// whole keeps what the server sets; only keeps that one top-level field.
-	whole bool
-	only  string
+	// only keeps that one top-level field.
+	only string
 	// unneeded is left out at any depth.
 	unneeded string
 	// copyBytes keeps the tree of an unstructured object from sharing with it.
@@ -118,8 +111,6 @@ func (c converter) object(obj runtime.Object) (map[string]any, error) {
 // enter returns the converter for a field's value, or false to skip the field.
 func (c converter) enter(name string, depth int) (converter, bool) {
 	switch {
-	case c.whole:
-		return c, true
 	case depth == 0 && c.only != "":
 		return c, name == c.only
 	case c.unneeded != "" && name == c.unneeded, depth == 0 && ignored("", name), c.skipMetadata && ignored("metadata", name):

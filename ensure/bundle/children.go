@@ -1,0 +1,195 @@
+package bundle
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"sync/atomic"
+
+	"github.com/kubekeep/kubekeep/ensure"
+	"github.com/kubekeep/kubekeep/internal/apply"
+	"github.com/kubekeep/kubekeep/internal/await"
+	"github.com/kubekeep/kubekeep/internal/childset"
+	"github.com/kubekeep/kubekeep/internal/events"
+	"github.com/kubekeep/kubekeep/internal/kinds"
+	"github.com/kubekeep/kubekeep/internal/object"
+	"github.com/kubekeep/kubekeep/internal/option"
+	"github.com/kubekeep/kubekeep/internal/tree"
+)
+
+// A child set is a bundle whose parent is a controller's own resource. The declared
+// kinds take the place of the record, and the controller's queue that of the claim.
+
+// ChildSets serves package operator. No other module can make its argument.
+func ChildSets(declared childset.Declaration) childset.Keeper[Option, Report] {
+	return &childSets{declared: declared, plain: newCluster(declared.API)}
+}
+
+type childSets struct {
+	declared childset.Declaration
+	plain    *Cluster
+	watched  atomic.Pointer[Cluster]
+}
+
+func (s *childSets) cluster() *Cluster {
+	if watched := s.watched.Load(); watched != nil {
+		return watched
+	}
+	watch := s.declared.Watch()
+	if watch == nil {
+		return s.plain
+	}
+	s.watched.CompareAndSwap(nil, s.plain.watching(watch))
+	return s.watched.Load()
+}
+
+// family is what one call on a child set knows besides what a bundle's does.
+type family struct {
+	*childset.Declaration
+	parent object.Object
+	// checkParent asks the server whether the parent is still there to stay.
+	checkParent func() error
+}
+
+func (f *family) addDefaults(settings *option.Settings) {
+	settings.Parent = f.parent
+	settings.Apply(f.Defaults)
+}
+
+func (s *childSets) newOperation(ctx context.Context, parent object.Object, opts []Option) (*operation, error) {
+	o, err := newOptions(opts)
+	switch {
+	case err != nil:
+		return nil, err
+	case o.waitReady || o.waitGone:
+		return nil, errors.New("a child set never waits; use the report's Condition, as a child's change reconciles its parent again")
+	case o.rollback:
+		return nil, errors.New("a child set has no rollback; the next reconcile goes on where this one failed")
+	}
+	o.prune = true
+	o.scheme = cmp.Or(o.scheme, s.declared.Scheme)
+	id := ID{parent.GetNamespace(), parent.GetName()}
+	applySet := childset.SetOf(s.declared.Parent.GroupKind(), id.Namespace, id.Name)
+	op := operationOn(s.cluster(), id, applySet, s.declared.Owner, o)
+	op.family = &family{Declaration: &s.declared, parent: parent, checkParent: func() error { return op.checkParent(ctx) }}
+	op.controllers.Insert(parent.GetUID())
+	op.claim.fence.waived = true
+	return op, nil
+}
+
+func (s *childSets) Ensure(ctx context.Context, parent object.Object, children []object.Object, opts []Option) (Report, error) {
+	op, err := s.newOperation(ctx, parent, opts)
+	if err == nil && parent.GetDeletionTimestamp() != nil {
+		err = fmt.Errorf("the parent: %w; call Finalize", ensure.ErrTerminating)
+	}
+	if err != nil {
+		return Report{err: err}, err
+	}
+	in := newInstall(op)
+	err = in.runChildren(ctx, asGiven(children))
+	in.recordEvents()
+	if in.pruning {
+		op.recordDeletions(in.stale.doomed)
+	}
+	return in.report(err), err
+}
+
+// runChildren plans from the watch if it can. That is safe, as each write and delete
+// names the version that it expects, or the absence, and the server checks that.
+func (in *install) runChildren(ctx context.Context, objects []ensure.Object) error {
+	if err := in.prepare(ctx, objects); err != nil {
+		return err
+	}
+	if failures(in.located) != nil {
+		return failures(in.members)
+	}
+	if !in.readChildrenFromWatch(ctx) {
+		return in.convergeFromServer(ctx)
+	}
+	absent := func(m *member) bool { return m.live == nil }
+	if len(in.found.others) == 0 && !slices.ContainsFunc(in.located, absent) && in.allInSync() {
+		in.reportInSync()
+		return failures(in.members)
+	}
+	err := in.converge(ctx)
+	// The watch shows no object that lacks the label, and some of those may be taken in.
+	if errors.Is(err, ensure.ErrNotOwned) {
+		return in.convergeFromServer(ctx)
+	}
+	return err
+}
+
+func (in *install) convergeFromServer(ctx context.Context) error {
+	in.found = in.readChildren(ctx, in.located)
+	in.wanted = placesOf(in.located)
+	if err := cmp.Or(await.Reason(ctx), in.checkServed(ctx)); err != nil {
+		return err
+	}
+	in.takeIn()
+	return in.converge(ctx)
+}
+
+// converge plans, writes and prunes. It may follow an attempt that wrote some members.
+func (in *install) converge(ctx context.Context) error {
+	unwritten := filter(in.located, func(m *member) bool { return !m.written() })
+	for _, m := range unwritten {
+		m.change.Action = ""
+		m.change.Err = nil
+	}
+	if err := in.complete(); err != nil {
+		return err
+	}
+	if err := in.planMembers(ctx, unwritten); err != nil {
+		return err
+	}
+	in.stale = in.newGate(in.notGiven(in.found.others), in.located, in.found)
+	in.stale.pruning = true
+	in.stale.sift(ctx)
+	if err := in.write(ctx); err != nil {
+		return err
+	}
+	if slices.ContainsFunc(in.located, (*member).undecided) { // what it replaces must stay until it is written
+		return nil
+	}
+	in.pruning = true
+	if err := in.stale.remove(ctx); err != nil {
+		return fmt.Errorf("prune: %w", err)
+	}
+	return nil
+}
+
+// checkChildren refuses what a child set could not keep track of.
+func (in *install) checkChildren() error {
+	for _, m := range in.members {
+		gvk := m.place.GroupVersionKind
+		switch {
+		case !slices.Contains(in.family.Kinds, gvk):
+			m.fail(fmt.Errorf("its kind is not declared; add %s %s to the call of Children", gvk.GroupVersion(), gvk.Kind))
+		case hasTTL(m):
+			m.fail(errors.New("a Job with ttlSecondsAfterFinished would run again each time that it expires; drop that field"))
+		}
+	}
+	return failures(in.members)
+}
+
+// hasTTL reports whether a given member is a Job that is deleted once it has finished.
+func hasTTL(m *member) bool {
+	if m.place.GroupKind() != kinds.Job {
+		return false
+	}
+	spec, _ := tree.ObservedField(m.source, "spec") // building its body gives the error
+	return tree.Map(spec)["ttlSecondsAfterFinished"] != nil
+}
+
+func (op *operation) recordDeletions(members []*member) {
+	settings := option.Settings{DryRun: op.options.dryRun}
+	op.family.addDefaults(&settings)
+	for _, m := range members {
+		wasGoing := m.live == nil || m.live.GetDeletionTimestamp() != nil
+		if m.failed() || (m.deleted() && !wasGoing) {
+			events.Record(&settings, m.ref(), apply.Outcome{Action: Deleted, Object: m.live}, failures([]*member{m}))
+		}
+	}
+}

@@ -1,0 +1,86 @@
+package bundle
+
+import (
+	"context"
+	"slices"
+
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/util/sets"
+
+	"github.com/kubekeep/kubekeep/internal/await"
+	"github.com/kubekeep/kubekeep/internal/batch"
+	"github.com/kubekeep/kubekeep/internal/childset"
+	"github.com/kubekeep/kubekeep/internal/object"
+)
+
+func (s *childSets) Finalize(ctx context.Context, parent object.Object, opts []Option) (Report, bool, error) {
+	op, err := s.newOperation(ctx, parent, opts)
+	if err == nil {
+		err = op.options.checkRulesForDeleting(true)
+	}
+	if err != nil || slices.Contains(parent.GetFinalizers(), metav1.FinalizerOrphanDependents) {
+		return Report{err: err}, err == nil, err
+	}
+	found := op.readChildren(ctx, nil)
+	if err := await.Reason(ctx); err != nil {
+		return Report{err: err}, false, err
+	}
+	if op.orphaned(found.others) {
+		return Report{}, true, nil
+	}
+	// The collector takes those that refer to the parent. It does not know of keep marks.
+	collected := func(m *member) bool { return object.ControlledBy(m.live, parent) }
+	marked := filter(found.others, func(m *member) bool { return collected(m) && keepMark(m.live) != "" })
+	g := op.newGate(filter(found.others, func(m *member) bool { return !collected(m) }), marked, found)
+	g.sift(ctx)
+	err = batch.Join(g.detachFromParent(ctx, marked), g.remove(ctx))
+	op.recordDeletions(g.doomed)
+	done := err == nil
+	if done {
+		done, err = op.allGone(ctx, filter(g.doomed, (*member).deleted))
+	}
+	return op.reportOn(g.doomed, err), done, err
+}
+
+// orphaned reports whether the children have all lost their references to the parent.
+// That is the only trace of an orphaning delete once the collector has done its part.
+func (op *operation) orphaned(children []*member) bool {
+	lost := false
+	for _, m := range children {
+		_, neverHadOne := m.live.GetAnnotations()[childset.ParentAnnotation]
+		switch {
+		case neverHadOne || !object.WrittenBy(m.live, op.manager):
+		case object.ControlledBy(m.live, op.family.parent):
+			return false
+		case metav1.GetControllerOfNoCopy(m.live) == nil:
+			lost = true
+		}
+	}
+	return lost
+}
+
+func (g *gate) detachFromParent(ctx context.Context, members []*member) error {
+	if g.op.options.dryRun {
+		return nil
+	}
+	g.op.each(members, func(m *member) {
+		// Without the annotation, the next call would take this for an orphaning delete.
+		mention := map[string]any{"annotations": map[string]string{childset.ParentAnnotation: g.op.family.mention()}}
+		err := g.op.patchMetadata(ctx, m, bookkeeper, mention)
+		if err == nil {
+			_, err = g.detach(ctx, m, sets.New(g.op.family.parent.GetUID()))
+		}
+		m.fail(err)
+	})
+	return failures(members)
+}
+
+// allGone reports whether no finalizer holds any of the members.
+func (op *operation) allGone(ctx context.Context, deleted []*member) (bool, error) {
+	if op.options.dryRun {
+		return false, nil
+	}
+	op.each(deleted, func(m *member) { m.fail(op.readAgain(ctx, m)) })
+	remains := func(m *member) bool { return m.live != nil && m.live.GetUID() == m.uid }
+	return !slices.ContainsFunc(deleted, remains), failures(deleted)
+}
