@@ -3,9 +3,9 @@ package main
 import (
 	"context"
 	"fmt"
+	"slices"
 	"strings"
 
-	"github.com/fluxcd/pkg/ssa"
 	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
@@ -16,6 +16,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/controller/controllerutil"
 
 	"github.com/kubekeep/kubekeep/ensure"
+	"github.com/kubekeep/kubekeep/ensure/operator"
 	"github.com/kubekeep/kubekeep/internal/test/contract"
 	"github.com/kubekeep/kubekeep/labels"
 )
@@ -33,66 +34,69 @@ func benchEnsure(s *runner) {
 	configMaps := func(c kubernetes.Interface, f informers.SharedInformerFactory, ns string) (ensure.Client[*corev1.ConfigMap], ensure.Lister[*corev1.ConfigMap]) {
 		return c.CoreV1().ConfigMaps(ns), f.Core().V1().ConfigMaps().Lister().ConfigMaps(ns)
 	}
-	ensureUnchanged(s, "small ConfigMap", configMap("", 4, 32), configMaps)
-	ensureUnchanged(s, "Deployment", contract.Deployment("web"),
+	ensureUnchanged(s, "small ConfigMap", func() *corev1.ConfigMap { return configMap("", 4, 32) }, configMaps)
+	ensureUnchanged(s, "Deployment", func() *appsv1.Deployment { return contract.Deployment("web") },
 		func(c kubernetes.Interface, f informers.SharedInformerFactory, ns string) (ensure.Client[*appsv1.Deployment], ensure.Lister[*appsv1.Deployment]) {
 			return c.AppsV1().Deployments(ns), f.Apps().V1().Deployments().Lister().Deployments(ns)
 		})
-	ensureUnchanged(s, "1 MB ConfigMap of 1 key", configMap("", 1, 1e6), configMaps)
-	ensureUnchanged(s, "1 MB ConfigMap of 1,000 keys", configMap("", 1000, 1000), configMaps)
+	ensureUnchanged(s, "1 MB ConfigMap of 1,000 keys", func() *corev1.ConfigMap { return configMap("", 1000, 1000) }, configMaps)
 }
 
-func ensureUnchanged[T ensure.Object](s *runner, subject string, template T,
+// ensureUnchanged builds the object anew for each call, on both sides.
+func ensureUnchanged[T ensure.Object](s *runner, subject string, build func() T,
 	clients func(kubernetes.Interface, informers.SharedInformerFactory, string) (ensure.Client[T], ensure.Lister[T]),
 ) {
-	plain, fromCache := "Ensure, nothing changed, "+subject, "Ensure with Cached, nothing changed, "+subject
-	if !s.filter.MatchString(plain) && !s.filter.MatchString(fromCache) {
+	plain := "Ensure, nothing changed, " + subject
+	fromCache := "Ensure with Cached, nothing changed, " + subject
+	inOperator := "operator.Ensure, nothing changed, " + subject
+	if !slices.ContainsFunc([]string{plain, fromCache, inOperator}, s.filter.MatchString) {
 		return
 	}
 	ctx, cancel := context.WithCancel(s.ctx)
 	defer cancel()
-	config, namespace := s.plane().Config, s.namespace()
+	config := s.plane().Config
+	namespace := s.namespace()
 	named := func(name string) T {
-		obj := template.DeepCopyObject().(T)
+		obj := build()
 		obj.SetNamespace(namespace)
 		obj.SetName(name)
 		return obj
 	}
-	clientset, peer := kubernetes.NewForConfigOrDie(config), must(client.New(config, client.Options{}))
+	ours := func(call func(T) (ensure.Result[T], ensure.Cleanup, error)) contender {
+		return contender{name: "kubekeep", run: func() {
+			result, _, err := call(named("ours"))
+			check(err)
+			expect(result.Action, ensure.Unchanged)
+		}}
+	}
+	through := func(c ensure.Client[T]) contender {
+		return ours(func(desired T) (ensure.Result[T], ensure.Cleanup, error) {
+			return ensure.Ensure(ctx, c, "bench", desired)
+		})
+	}
+	theirs := func(c client.Client) contender {
+		return contender{name: "CreateOrUpdate", run: func() { expect(createOrUpdate(ctx, c, named("theirs")), controllerutil.OperationResultNone) }}
+	}
+	clientset := kubernetes.NewForConfigOrDie(config)
 	factory := informers.NewSharedInformerFactoryWithOptions(clientset, 0, informers.WithNamespace(namespace))
 	direct, lister := clients(clientset, factory, namespace)
-	ours, theirs, applied, fluxed, flux := named("ours"), named("theirs"), asManifest(named("applied")), asManifest(named("flux")), newFlux(peer)
+	peer := must(client.New(config, client.Options{}))
+	_, _, err := ensure.Ensure(ctx, direct, "bench", named("ours"))
+	check(err)
+	createOrUpdate(ctx, peer, named("theirs"))
 
-	ensureWith := func(c ensure.Client[T]) ensure.Action {
-		result, _, err := ensure.Ensure(ctx, c, "bench", ours)
-		check(err)
-		return result.Action
-	}
-	ensureWith(direct)
-	createOrUpdate(ctx, peer, theirs)
-	must(flux.Apply(ctx, fluxed, ssa.DefaultApplyOptions()))
-	pair := func(c ensure.Client[T], peer client.Client) []contender {
-		return []contender{
-			{name: "kubekeep", run: func() { expect(ensureWith(c), ensure.Unchanged) }},
-			{name: "CreateOrUpdate", run: func() { expect(createOrUpdate(ctx, peer, theirs), controllerutil.OperationResultNone) }},
-		}
-	}
 	if s.filter.MatchString(plain) {
-		t := s.race(plain, append(pair(direct, peer),
-			contender{name: "client.Apply", run: func() { clientApply(ctx, peer, applied) }},
-			contender{name: "Flux", run: func() { expect(must(flux.Apply(ctx, fluxed, ssa.DefaultApplyOptions())).Action, ssa.UnchangedAction) }},
-			s.bare(config).reading([]*unstructured.Unstructured{asManifest(ours)}, "", whole),
-		)...)
-		s.report(plain, 0.9, t[0], t[1], t[4])
-		if s.all {
-			s.report(plain, 0, t[0], t[2:]...)
-		}
+		s.compare(plain, 0.9, through(direct), theirs(peer), s.bare(config).reading([]*unstructured.Unstructured{asManifest(named("ours"))}, "", whole))
 	}
+	inNamespace := cache.Options{DefaultNamespaces: map[string]cache.Config{namespace: {}}}
 	if s.filter.MatchString(fromCache) {
 		factory.Start(ctx.Done())
 		factory.WaitForCacheSync(ctx.Done())
-		cachedPeer := cachedClient(ctx, config, cache.Options{DefaultNamespaces: map[string]cache.Config{namespace: {}}})
-		createOrUpdate(ctx, cachedPeer, theirs)
-		s.compare(fromCache, 4, pair(ensure.Cached(direct, lister), cachedPeer)...)
+		s.compare(fromCache, 4, through(ensure.Cached(direct, lister)), theirs(cachedClient(ctx, config, inNamespace)))
+	}
+	if s.filter.MatchString(inOperator) {
+		mgr, op := startManager(ctx, config, inNamespace)
+		call := func(desired T) (ensure.Result[T], ensure.Cleanup, error) { return operator.Ensure(ctx, op, desired) }
+		s.compare(inOperator, 4, ours(call), theirs(mgr.GetClient()))
 	}
 }

@@ -14,7 +14,6 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 	"sigs.k8s.io/controller-runtime/pkg/cache"
 	"sigs.k8s.io/controller-runtime/pkg/client"
-	"sigs.k8s.io/controller-runtime/pkg/controller/controllerutil"
 
 	"github.com/kubekeep/kubekeep/ensure"
 	"github.com/kubekeep/kubekeep/ensure/bundle"
@@ -36,8 +35,8 @@ type fleet struct {
 	parents   int
 	// reconcile returns how many of a parent's children it had to write.
 	reconcile func(parent int) int
-	// watcher is set for ours.
-	watcher *watcher
+	// counter is set for ours.
+	counter *counter
 	// heap is the megabytes that the contender holds for it.
 	heap float64
 }
@@ -52,32 +51,33 @@ func (f fleet) unchanged(name string) contender {
 	}}
 }
 
-func (s *runner) ourFleet(ctx context.Context, namespace string, parents int) fleet {
+func (s *runner) bundleFleet(ctx context.Context, namespace string, parents int) fleet {
 	f := fleet{namespace: namespace, parents: parents}
 	f.heap = heapOf(func() {
 		w := s.watcher(ctx, namespace)
-		f.watcher = w
+		f.counter = &w.counter
 		f.reconcile = func(i int) int {
 			name := parentName(i)
-			return w.ensure(bundle.ID{Namespace: namespace, Name: name}, buildChildren(namespace, name))
+			report, _, err := bundle.Ensure(ctx, w.cluster, bundle.ID{Namespace: namespace, Name: name}, buildChildren(namespace, name), bundle.Prune())
+			return written(report, err)
 		}
 		w.settle(f.install)
 	})
 	return f
 }
 
-func (s *runner) peerFleet(ctx context.Context, namespace string, parents int, options cache.Options) fleet {
+// peerFleet gives each child a controller reference if controlled is set.
+func (s *runner) peerFleet(ctx context.Context, namespace string, parents int, options cache.Options, controlled bool) fleet {
 	options.DefaultNamespaces = map[string]cache.Config{namespace: {}}
 	f := fleet{namespace: namespace, parents: parents}
 	f.heap = heapOf(func() {
 		peer := cachedClient(ctx, s.plane().Config, options)
-		f.reconcile = func(i int) (written int) {
-			for _, child := range buildChildren(namespace, parentName(i)) {
-				if createOrUpdate(ctx, peer, child) != controllerutil.OperationResultNone {
-					written++
-				}
+		f.reconcile = func(i int) int {
+			var parent client.Object
+			if controlled {
+				parent = parentOf(namespace, i)
 			}
-			return written
+			return len(createOrUpdateAll(ctx, peer, parent, buildChildren(namespace, parentName(i))))
 		}
 		f.install()
 		time.Sleep(catchUp)
@@ -96,20 +96,36 @@ func leanCache() cache.Options {
 	}
 }
 
+// fleetKeeper is one of our ways to keep a fleet.
+type fleetKeeper struct {
+	name  string
+	start func(s *runner, ctx context.Context, namespace string, parents int) fleet
+	// controlled means that children refer to their parents, and so must the peer's.
+	controlled bool
+}
+
+func benchFleets(s *runner) {
+	s.benchFleet(fleetKeeper{"watched fleet", (*runner).bundleFleet, false})
+	s.benchFleet(fleetKeeper{"Children", (*runner).childrenFleet, true})
+}
+
 // benchFleet installs each contender's fleet once, for all the rows.
-func benchFleet(s *runner) {
+func (s *runner) benchFleet(keeper fleetKeeper) {
 	ctx, cancel := context.WithCancel(s.ctx)
 	defer cancel()
 	install := sync.OnceValue(func() fleets {
 		s.stopPlane()
 		// What a process loads once, such as schemas, is no part of a fleet's heap.
-		s.ourFleet(ctx, s.namespace(), 1)
-		s.peerFleet(ctx, s.namespace(), 1, leanCache())
+		warmUp, stop := context.WithCancel(ctx)
+		keeper.start(s, warmUp, s.namespace(), 1)
+		s.peerFleet(warmUp, s.namespace(), 1, leanCache(), keeper.controlled)
+		stop()
 		return fleets{
-			runner: s, watching: ctx,
+			runner: s, watching: ctx, keeper: keeper,
+			tenth:  keeper.start(s, ctx, s.namespace(), fleetSize/10),
 			writer: must(client.New(s.plane().Config, client.Options{})),
-			ours:   s.ourFleet(ctx, s.namespace(), fleetSize),
-			peer:   s.peerFleet(ctx, s.namespace(), fleetSize, leanCache()),
+			ours:   keeper.start(s, ctx, s.namespace(), fleetSize),
+			peer:   s.peerFleet(ctx, s.namespace(), fleetSize, leanCache(), keeper.controlled),
 		}
 	})
 	for _, row := range []struct {
@@ -123,7 +139,7 @@ func benchFleet(s *runner) {
 		{"growth from 40 to 400 parents", fleets.growth},
 		{"heap beside 20,000 foreign Secrets", fleets.heapBesideSecrets}, // last, as they stay
 	} {
-		if work := "watched fleet, " + row.name; s.filter.MatchString(work) {
+		if work := keeper.name + ", " + row.name; s.filter.MatchString(work) {
 			row.run(install(), work)
 		}
 	}
@@ -133,8 +149,11 @@ func benchFleet(s *runner) {
 type fleets struct {
 	*runner
 	watching   context.Context
+	keeper     fleetKeeper
 	writer     client.Client
 	ours, peer fleet
+	// tenth is a smaller one of ours.
+	tenth fleet
 }
 
 func (f fleets) contenders() (ours, peer contender) {
@@ -143,7 +162,7 @@ func (f fleets) contenders() (ours, peer contender) {
 
 func (f fleets) idle(work string) {
 	ours, peer := f.contenders()
-	f.compareIdle(work, 4, f.ours.watcher, ours, peer)
+	f.compareIdle(work, 4, f.ours.counter, ours, peer)
 }
 
 func (f fleets) besideWrites(work string) {
@@ -171,7 +190,7 @@ func (f fleets) afterStatusChanges(work string) {
 	ours, peer := f.contenders()
 	ours.before = func() { f.changeStatuses(f.ours) }
 	peer.before = func() { f.changeStatuses(f.peer) }
-	f.compareIdle(work, 4, f.ours.watcher, ours, peer)
+	f.compareIdle(work, 4, f.ours.counter, ours, peer)
 }
 
 // changeStatuses writes to every child that has a status.
@@ -191,10 +210,9 @@ func (f fleets) heap(work string) {
 }
 
 func (f fleets) growth(work string) {
-	tenth := f.ourFleet(f.watching, f.namespace(), fleetSize/10)
-	t := f.race(work, f.ours.unchanged("kubekeep"), tenth.unchanged("kubekeep, a tenth"))
+	t := f.race(work, f.ours.unchanged("kubekeep"), f.tenth.unchanged("kubekeep, a tenth"))
 	f.report(work+", time", growthTarget, t[0], timing{"10 x 40", 10 * t[1].each})
-	f.reportMemory(work+", heap", growthTarget, f.ours.heap, 10*tenth.heap, "10 x 40")
+	f.reportMemory(work+", heap", growthTarget, f.ours.heap, 10*f.tenth.heap, "10 x 40")
 }
 
 // heapBesideSecrets starts both contenders anew on our fleet, which the peer finds in sync.
@@ -204,8 +222,8 @@ func (f fleets) heapBesideSecrets(work string) {
 		meta := metav1.ObjectMeta{Namespace: f.ours.namespace, Name: fmt.Sprint("foreign-", i)}
 		check(f.writer.Create(f.ctx, &corev1.Secret{ObjectMeta: meta, Data: data}))
 	})
-	ours := f.ourFleet(f.watching, f.ours.namespace, fleetSize)
-	peer := f.peerFleet(f.watching, f.ours.namespace, fleetSize, cache.Options{})
+	ours := f.keeper.start(f.runner, f.watching, f.ours.namespace, fleetSize)
+	peer := f.peerFleet(f.watching, f.ours.namespace, fleetSize, cache.Options{}, f.keeper.controlled)
 	f.reportMemory(work, 10, ours.heap, peer.heap, "default cache")
 	runtime.KeepAlive(ours) // or its release would count in the peer's favour
 }

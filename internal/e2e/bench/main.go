@@ -50,7 +50,7 @@ func main() {
 		check(pprof.StartCPUProfile(must(os.Create(*profile))))
 		defer pprof.StopCPUProfile()
 	}
-	suites := []func(*runner){benchEnsure, benchLifecycle, benchWebhookClient, benchBundles, benchFleet, benchManifests}
+	suites := []func(*runner){benchEnsure, benchLifecycle, benchWebhookClient, benchBundles, benchFleets, benchChildrenWrites, benchManifests}
 	if s.all {
 		suites = append(suites, benchAdmission, benchOperations, benchShapes, benchFakes, benchFootprint)
 	}

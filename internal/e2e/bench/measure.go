@@ -80,10 +80,8 @@ func (c contender) sample(ctx context.Context, n int) (took cost) {
 func (s *runner) race(work string, contenders ...contender) []timing {
 	const minTurns, maxTurns = 3, 21
 	batches, samples, spent := make([]int, len(contenders)), make([][]float64, len(contenders)), make([]cost, len(contenders))
-	for i, c := range contenders { // also the warm-up
-		for batches[i] = 1; c.before == nil && c.sample(s.ctx, batches[i]).wall < s.budget/maxTurns/2; {
-			batches[i] *= 2
-		}
+	for i, c := range contenders {
+		batches[i] = s.batchSize(c, s.budget/maxTurns/2)
 	}
 	deadline := time.Now().Add((2*s.budget + maxTurns*listPause/2) * time.Duration(len(contenders)))
 	for turn := 0; turn < minTurns || turn < maxTurns && time.Now().Before(deadline); turn++ {
@@ -108,6 +106,19 @@ func (s *runner) race(work string, contenders ...contender) []timing {
 	}
 	fmt.Println()
 	return timings
+}
+
+// batchSize warms a contender up, and returns how many runs take at least that long.
+func (s *runner) batchSize(c contender, least time.Duration) int {
+	if c.before != nil {
+		return 1
+	}
+	c.sample(s.ctx, 1) // the first run may wait for a cache
+	size := 1
+	for c.sample(s.ctx, size).wall < least {
+		size *= 2
+	}
+	return size
 }
 
 // outclassed reports whether a peer is so slow, and so far behind another, that

@@ -2,6 +2,7 @@ package main
 
 import (
 	"context"
+	"fmt"
 	"maps"
 	"reflect"
 	"slices"
@@ -25,45 +26,54 @@ import (
 // createOrUpdate has a careful mutate function: it copies only the fields that
 // the benchmarks set, so the server's defaults never cause a write.
 func createOrUpdate(ctx context.Context, c client.Client, desired client.Object) controllerutil.OperationResult {
-	var live client.Object
-	var mutate func(exists bool)
+	live, mutate := mutatorFor(desired)
+	return createOrUpdateWith(ctx, c, desired, live, mutate)
+}
+
+// mutatorFor returns an empty object of desired's type, and its mutate function.
+func mutatorFor(desired client.Object) (live client.Object, mutate func(exists bool)) {
 	switch want := desired.(type) {
 	case *corev1.ConfigMap:
 		obj := &corev1.ConfigMap{}
-		live, mutate = obj, func(bool) { obj.Data = want.Data }
+		return obj, func(bool) { obj.Data = want.Data }
 	case *corev1.Secret:
 		obj := &corev1.Secret{}
-		live, mutate = obj, func(bool) { obj.Data = want.Data }
+		return obj, func(bool) { obj.Data = want.Data }
 	case *corev1.ServiceAccount:
-		live, mutate = &corev1.ServiceAccount{}, func(bool) {}
+		return &corev1.ServiceAccount{}, func(bool) {}
 	case *corev1.Service:
 		obj := &corev1.Service{}
-		live, mutate = obj, func(exists bool) {
-			if obj.Spec.Selector = want.Spec.Selector; !exists {
+		return obj, func(exists bool) {
+			obj.Spec.Selector = want.Spec.Selector
+			if !exists {
 				obj.Spec.Ports = slices.Clone(want.Spec.Ports)
 			}
 			obj.Spec.Ports[0].Port = want.Spec.Ports[0].Port
 		}
 	case *appsv1.Deployment:
 		obj := &appsv1.Deployment{}
-		live, mutate = obj, func(exists bool) {
-			if !exists {
-				want.Spec.DeepCopyInto(&obj.Spec)
-			}
+		return obj, func(bool) {
 			obj.Spec.Replicas = want.Spec.Replicas
-			obj.Spec.Template.Spec.Containers[0].Image = want.Spec.Template.Spec.Containers[0].Image
+			obj.Spec.Selector = want.Spec.Selector
+			mutateTemplate(&obj.Spec.Template, want.Spec.Template)
 		}
 	case *appsv1.StatefulSet:
 		obj := &appsv1.StatefulSet{}
-		live, mutate = obj, func(exists bool) {
-			if !exists {
-				want.Spec.DeepCopyInto(&obj.Spec)
-			}
+		return obj, func(bool) {
 			obj.Spec.Replicas = want.Spec.Replicas
-			obj.Spec.Template.Spec.Containers[0].Image = want.Spec.Template.Spec.Containers[0].Image
+			obj.Spec.Selector = want.Spec.Selector
+			obj.Spec.ServiceName = want.Spec.ServiceName
+			mutateTemplate(&obj.Spec.Template, want.Spec.Template)
 		}
 	}
-	return createOrUpdateWith(ctx, c, desired, live, mutate)
+	panic(fmt.Sprintf("no mutate function for a %T", desired))
+}
+
+func mutateTemplate(live *corev1.PodTemplateSpec, want corev1.PodTemplateSpec) {
+	if len(live.Spec.Containers) == 0 {
+		want.DeepCopyInto(live)
+	}
+	live.Spec.Containers[0].Image = want.Spec.Containers[0].Image
 }
 
 // createOrUpdateSpec serves objects of any kind. Its mutate function assigns every

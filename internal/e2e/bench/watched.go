@@ -5,46 +5,60 @@ import (
 	"fmt"
 	"net/http"
 	"runtime"
+	"strings"
 	"sync/atomic"
 	"time"
 
+	"k8s.io/client-go/rest"
+
 	"github.com/kubekeep/kubekeep/ensure"
 	"github.com/kubekeep/kubekeep/ensure/bundle"
+	"github.com/kubekeep/kubekeep/internal/e2e/controlplane"
 )
 
-// watcher is a watched Cluster whose requests are counted, apart from the watches.
+// counter counts our requests, apart from the watches and Events.
+type counter struct{ requests atomic.Int64 }
+
+func (c *counter) config(plane *controlplane.Plane) *rest.Config {
+	return plane.Through(func(r *http.Request, next http.RoundTripper) (*http.Response, error) {
+		if !r.URL.Query().Has("watch") && !strings.HasPrefix(r.URL.Path, "/apis/events.k8s.io/") {
+			c.requests.Add(1)
+		}
+		return next.RoundTrip(r)
+	})
+}
+
+// watcher is a watched Cluster whose requests are counted.
 type watcher struct {
-	ctx      context.Context
-	cluster  *bundle.Cluster
-	requests atomic.Int64
+	counter
+	ctx     context.Context
+	cluster *bundle.Cluster
 }
 
 func (s *runner) watcher(ctx context.Context, namespaces ...string) *watcher {
 	w := &watcher{ctx: ctx}
-	config := s.plane().Through(func(r *http.Request, next http.RoundTripper) (*http.Response, error) {
-		if !r.URL.Query().Has("watch") {
-			w.requests.Add(1)
-		}
-		return next.RoundTrip(r)
-	})
-	w.cluster = must(bundle.Connect(config)).Watch(ctx, namespaces...)
+	w.cluster = must(bundle.Connect(w.config(s.plane()))).Watch(ctx, namespaces...)
 	return w
 }
 
 // ensure returns how many of the objects it had to write.
 func (w *watcher) ensure(id bundle.ID, objects []ensure.Object) int {
 	report, _, err := bundle.Ensure(w.ctx, w.cluster, id, objects, bundle.Prune())
+	return written(report, err)
+}
+
+func written(report bundle.Report, err error) int {
 	check(err)
-	return len(objects) - report.Count(ensure.Unchanged)
+	return len(report.Changes) - report.Count(ensure.Unchanged)
 }
 
 // settle repeats work until the watches have caught up. If they never do, the row
 // shows its requests.
-func (w *watcher) settle(work func()) {
+func (c *counter) settle(work func()) {
 	for range 10 {
-		before := w.requests.Load()
+		before := c.requests.Load()
 		work()
-		if w.requests.Load() == before {
+		if c.requests.Load() == before {
 			return
 		}
 		time.Sleep(listPause)
@@ -52,13 +66,17 @@ func (w *watcher) settle(work func()) {
 }
 
 // compareIdle is compare for work that must also make no request.
-func (s *runner) compareIdle(work string, target float64, w *watcher, contenders ...contender) {
-	before := w.requests.Load()
+func (s *runner) compareIdle(work string, target float64, c *counter, contenders ...contender) {
+	before := c.requests.Load()
 	s.compare(work, target, contenders...)
-	requests := w.requests.Load() - before
+	s.noteRequests(c.requests.Load()-before, "requests")
+}
+
+// noteRequests adds to the last row a count that must be zero.
+func (s *runner) noteRequests(count int64, what string) {
 	last := &s.rows[len(s.rows)-1]
-	last.ours += fmt.Sprintf(", %d requests", requests)
-	last.missed = requests > 0
+	last.ours += fmt.Sprintf(", %d %s", count, what)
+	last.missed = count > 0
 }
 
 // heapOf returns the megabytes that stay in use after start. The caller must still

@@ -11,7 +11,6 @@ import (
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
-	"github.com/kubekeep/kubekeep/ensure"
 	"github.com/kubekeep/kubekeep/internal/test/contract"
 	"github.com/kubekeep/kubekeep/labels"
 )
@@ -98,10 +97,10 @@ func statefulSet(name string) *appsv1.StatefulSet {
 func parentName(i int) string { return fmt.Sprint("store-", i) }
 
 // buildChildren returns the objects of one parent of a fleet.
-func buildChildren(namespace, name string) []ensure.Object {
+func buildChildren(namespace, name string) []client.Object {
 	const size = 2 << 10
 	meta := metav1.ObjectMeta{Name: name}
-	children := []ensure.Object{
+	children := []client.Object{
 		&corev1.ServiceAccount{ObjectMeta: meta},
 		&corev1.ConfigMap{ObjectMeta: meta, Data: map[string]string{"config": strings.Repeat("c", size)}},
 		&corev1.Secret{ObjectMeta: meta, Data: map[string][]byte{"key": bytes.Repeat([]byte("k"), size)}},
