@@ -60,24 +60,25 @@ func (b Backend) catchUp(t testing.TB, objects Objects) {
 func (b Backend) catchUpAt(t testing.TB, watch *mirror.Mirror, at resource.Place, label, set string) {
 	t.Helper()
 	client := b.Dynamic.Resource(at.GroupVersion().WithResource(at.Plural)).Namespace(at.Namespace)
+	var live, seen map[string]string
 	err := wait.PollUntilContextTimeout(t.Context(), time.Millisecond, time.Minute, true, func(ctx context.Context) (bool, error) {
 		list, err := client.List(ctx, metav1.ListOptions{LabelSelector: label + "=" + set})
 		if err != nil {
-			return true, nil //nolint:nilerr // a kind that is not served has no watch
+			return true, ctx.Err() // a kind that is not served has no watch
 		}
 		kind := watch.Follow(at, label)
 		if kind == nil {
 			return false, nil
 		}
-		live := map[string]string{}
+		live = map[string]string{}
 		for _, obj := range list.Items {
 			live[obj.GetName()] = obj.GetResourceVersion()
 		}
-		seen := map[string]string{}
+		seen = map[string]string{}
 		for _, obj := range kind.List(set, at.Namespace) {
 			seen[obj.GetName()] = obj.GetResourceVersion()
 		}
 		return maps.Equal(live, seen), nil
 	})
-	require.NoError(t, err, "the watch of %s", at.Plural)
+	require.NoError(t, err, "the watch of %s has %v, and the server %v", at.Plural, seen, live)
 }
