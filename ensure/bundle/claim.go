@@ -12,7 +12,6 @@ import (
 
 	"github.com/kubekeep/kubekeep/internal/await"
 	"github.com/kubekeep/kubekeep/internal/remote"
-	"github.com/kubekeep/kubekeep/internal/resource"
 )
 
 // Errors to test for with errors.Is.
@@ -124,7 +123,7 @@ func (op *operation) takeClaim(ctx context.Context, next record) error {
 
 	renewing, stop := context.WithCancel(context.WithoutCancel(ctx))
 	latest := make(chan record)
-	go func() { latest <- op.renew(resource.Quiet(renewing), stored) }()
+	go func() { latest <- op.renew(renewing, stored) }()
 	op.claim.stopRenewing = func() record {
 		stop()
 		return <-latest

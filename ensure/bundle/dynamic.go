@@ -77,7 +77,7 @@ func (d dynamicAPI) Listable(ctx context.Context) ([]meta.RESTMapping, error) {
 
 func (d dynamicAPI) Client(at resource.Place, _ resource.Form) resource.Client {
 	client := d.client.Resource(at.GroupVersion().WithResource(at.Plural)).Namespace(at.Namespace)
-	return dynamicClient{remote.Adapt(ensure.Dynamic(client)), client}
+	return resource.QuietClient(dynamicClient{remote.Adapt(ensure.Dynamic(client)), client})
 }
 
 type dynamicClient struct {

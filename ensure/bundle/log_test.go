@@ -42,3 +42,16 @@ func TestARenewalThatTheReleaseCutsShortIsNotLogged(t *testing.T) {
 		})
 	}
 }
+
+func TestNoRequestFallsBackToKlog(t *testing.T) {
+	c := ensuretest.New()
+	b := backend(c)
+	b.Bundles = intercepted(c, func(ctx context.Context, r *request, send func() error) error {
+		_, err := logr.FromContext(ctx)
+		assert.NoError(t, err, r.String())
+		return send()
+	})
+	b.Install(t, twoStages("1"), contract.Summary(2, 0, 0, 0))
+	b.Members(t)
+	b.Uninstall(t)
+}

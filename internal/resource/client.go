@@ -35,17 +35,21 @@ func (a restAPI) Client(at Place, form Form) Client {
 	if at.GroupKind() == kinds.Namespace { // its finalizers are in its spec
 		form = min(form, Typed)
 	}
-	c := restClient{at, a, form, form != Unstructured && kinds.BuiltIn(at.GroupVersionKind) && scheme.Scheme.Recognizes(at.GroupVersionKind)}
-	if at.GroupKind() == kinds.Secret {
-		return secretClient{remote.ForSecrets(c), c}
-	}
-	return c
+	typed := form != Unstructured && kinds.BuiltIn(at.GroupVersionKind) && scheme.Scheme.Recognizes(at.GroupVersionKind)
+	return QuietClient(MaskingWarnings(at, restClient{at, a, form, typed}))
 }
 
-// secretClient keeps the values of Secrets out of warnings.
+// MaskingWarnings keeps the values of Secrets out of warnings, if that is the place's kind.
+func MaskingWarnings(at Place, c Client) Client {
+	if at.GroupKind() != kinds.Secret {
+		return c
+	}
+	return secretClient{remote.ForSecrets(c), c}
+}
+
 type secretClient struct {
 	remote.Client
-	plain restClient
+	plain Client
 }
 
 func (c secretClient) List(ctx context.Context, selector string) (runtime.Object, error) {

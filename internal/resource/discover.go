@@ -78,7 +78,7 @@ func mappingOf(gv schema.GroupVersion, r metav1.APIResource) meta.RESTMapping {
 
 // Listable leaves out the kinds of an aggregated API that is down.
 func (d *discoverer) Listable(ctx context.Context) ([]meta.RESTMapping, error) {
-	lists, err := discovery.NewDiscoveryClient(d.client).ServerPreferredResourcesWithContext(ctx)
+	lists, err := discovery.NewDiscoveryClient(d.client).ServerPreferredResourcesWithContext(Quiet(ctx))
 	if err != nil && !discovery.IsGroupDiscoveryFailedError(err) {
 		return nil, fmt.Errorf("discover every kind: %w", err)
 	}
@@ -112,7 +112,7 @@ func (d *discoverer) versions(ctx context.Context, gvk schema.GroupVersionKind) 
 
 // get leaves into empty if the server has no such path.
 func (d *discoverer) get(ctx context.Context, into runtime.Object, path ...string) error {
-	if err := d.client.Get().AbsPath(path...).Do(ctx).Into(into); !apierrors.IsNotFound(err) {
+	if err := d.client.Get().AbsPath(path...).Do(Quiet(ctx)).Into(into); !apierrors.IsNotFound(err) {
 		return err
 	}
 	return nil

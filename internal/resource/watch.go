@@ -15,7 +15,6 @@ import (
 )
 
 func (c restClient) Watch(ctx context.Context, opts metav1.ListOptions) (watch.Interface, error) {
-	ctx = Quiet(ctx)
 	opts.Watch = true
 	request := with(c.on(c.rest.Get()), &opts)
 	if c.typed {
