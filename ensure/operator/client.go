@@ -47,7 +47,7 @@ func (clientAPI) Listable(context.Context) ([]meta.RESTMapping, error) {
 }
 
 func (a clientAPI) Client(at resource.Place, _ resource.Form) resource.Client {
-	return fakes.ShowManagers(placeClient{a.client, at}, at.GroupVersionKind)
+	return fakes.ShowManagers(resource.MaskingWarnings(at, placeClient{a.client, at}), at.GroupVersionKind)
 }
 
 type placeClient struct {

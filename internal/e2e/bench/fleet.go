@@ -68,10 +68,9 @@ func (s *runner) bundleFleet(ctx context.Context, namespace string, parents int)
 
 // peerFleet gives each child a controller reference if controlled is set.
 func (s *runner) peerFleet(ctx context.Context, namespace string, parents int, options cache.Options, controlled bool) fleet {
-	options.DefaultNamespaces = map[string]cache.Config{namespace: {}}
 	f := fleet{namespace: namespace, parents: parents}
 	f.heap = heapOf(func() {
-		peer := cachedClient(ctx, s.plane().Config, options)
+		peer := cachedClient(ctx, s.plane().Config, onlyIn(namespace, options))
 		f.reconcile = func(i int) int {
 			var parent client.Object
 			if controlled {

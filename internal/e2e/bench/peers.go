@@ -12,6 +12,7 @@ import (
 	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/apimachinery/pkg/fields"
 	"k8s.io/client-go/rest"
 	"sigs.k8s.io/controller-runtime/pkg/cache"
 	"sigs.k8s.io/controller-runtime/pkg/client"
@@ -122,6 +123,12 @@ func createOrUpdateLabels(ctx context.Context, c client.Client, objects []*unstr
 		live.SetGroupVersionKind(want.GroupVersionKind())
 		createOrUpdateWith(ctx, c, want, live, func(bool) {})
 	})
+}
+
+// onlyIn limits a cache by a field selector. DefaultNamespaces would slow each of its reads.
+func onlyIn(namespace string, options cache.Options) cache.Options {
+	options.DefaultFieldSelector = fields.OneTermEqualSelector("metadata.namespace", namespace)
+	return options
 }
 
 // cachedClient reads from informers, as a manager's client does, until ctx ends.
