@@ -88,14 +88,20 @@ func ensureUnchanged[T ensure.Object](s *runner, subject string, build func() T,
 	if s.filter.MatchString(plain) {
 		s.compare(plain, 0.9, through(direct), theirs(peer), s.bare(config).reading([]*unstructured.Unstructured{asManifest(named("ours"))}, "", whole))
 	}
+	// Any call builds its object, and returns a copy of the live one.
+	live := must(ensure.Get(ctx, direct, "ours"))
+	floor := contender{name: bareName, reference: true, run: func() {
+		named("ours")
+		live.DeepCopyObject()
+	}}
 	if s.filter.MatchString(fromCache) {
 		factory.Start(ctx.Done())
 		factory.WaitForCacheSync(ctx.Done())
-		s.compare(fromCache, 4, through(ensure.Cached(direct, lister)), theirs(cachedClient(ctx, config, onlyIn(namespace, cache.Options{}))))
+		s.compare(fromCache, 4, through(ensure.Cached(direct, lister)), theirs(cachedClient(ctx, config, onlyIn(namespace, cache.Options{}))), floor)
 	}
 	if s.filter.MatchString(inOperator) {
 		mgr, op := startManager(ctx, config, onlyIn(namespace, cache.Options{}))
 		call := func(desired T) (ensure.Result[T], ensure.Cleanup, error) { return operator.Ensure(ctx, op, desired) }
-		s.compare(inOperator, 4, ours(call), theirs(mgr.GetClient()))
+		s.compare(inOperator, 4, ours(call), theirs(mgr.GetClient()), floor)
 	}
 }

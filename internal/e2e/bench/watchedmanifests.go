@@ -49,7 +49,8 @@ func (s *runner) benchWatchedManifest(work string, id bundle.ID, manifests []*un
 		loop.run() // it starts the informers
 		s.compareIdle(work+", "+form.name, 3, &w.counter,
 			contender{name: "kubekeep", run: func() { expect(w.ensure(id, copies(given)), 0) }},
-			loop, peerAt("CreateOrUpdate, cached, 16 at once", 16))
+			loop, peerAt("CreateOrUpdate, cached, 16 at once", 16),
+			contender{name: bareName, reference: true, run: func() { copies(given) }})
 	}
 }
 
