@@ -1,0 +1,35 @@
+package main
+
+import (
+	"strings"
+	"testing"
+
+	"github.com/stretchr/testify/require"
+
+	"github.com/kubekeep/kubekeep/internal/demo"
+)
+
+func TestItTakesAStoreThroughItsLife(t *testing.T) {
+	var out strings.Builder
+	require.NoError(t, run(t.Context(), demo.InMemory(), &out))
+	require.Regexp(t, `^# a Store is created
+created ConfigMap default/main
+created Secret default/main
+created Service default/main
+created StatefulSet default/main
+created PodDisruptionBudget default/main
+created ClusterRoleBinding store-operator:default:main
+created Ingress default/main
+7 created, 0 updated, 0 unchanged, 0 deleted
+# nothing changes
+# a setting changes
+updated ConfigMap default/main: data.COLOUR
+updated StatefulSet default/main: spec.template.metadata.annotations.kubekeep/config.*
+0 created, 2 updated, 5 unchanged, 0 deleted
+# the Ingress is switched off
+deleted Ingress default/main
+0 created, 0 updated, 6 unchanged, 1 deleted
+# the Store is deleted
+ClusterRoleBindings left: 0
+$`, out.String())
+}
