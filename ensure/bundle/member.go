@@ -85,6 +85,7 @@ func (m *member) written() bool {
 
 // skipUnserved settles an optional member whose kind is not served.
 func (m *member) skipUnserved() {
+	m.outcome.Action = Skipped
 	m.change.Action = Skipped
 	m.change.Reason = "its kind is not served"
 }

@@ -77,7 +77,7 @@ func (c Change) name() string { return kinds.Describe(c.GVK.Kind, c.Namespace, c
 
 func (c Change) notable() bool {
 	untouched := c.Action == ensure.Unchanged || c.Action == ensure.Exists || c.Action == Skipped
-	return c.Err != nil || !untouched
+	return c.Err != nil || c.Reason != "" || !untouched
 }
 
 // Report is what a call did, also when it failed.
