@@ -5,6 +5,7 @@ import (
 	"cmp"
 	"context"
 	"crypto/tls"
+	"encoding/json"
 	"errors"
 	"fmt"
 	"maps"
@@ -23,6 +24,10 @@ import (
 	"k8s.io/client-go/util/retry"
 
 	"github.com/kubekeep/kubekeep/ensure"
+	"github.com/kubekeep/kubekeep/internal/object"
+	"github.com/kubekeep/kubekeep/internal/redact"
+	"github.com/kubekeep/kubekeep/internal/remote"
+	"github.com/kubekeep/kubekeep/labels"
 	"github.com/kubekeep/kubekeep/lifecycle"
 	"github.com/kubekeep/kubekeep/lifecycle/keeper"
 )
@@ -49,6 +54,8 @@ type CertificateConfig struct {
 	// Overlap is how long a new CA is trusted before it is used, and the old one
 	// after. Zero means ten minutes. It must be under a sixth of Lifetime.
 	Overlap time.Duration
+	// Inject names other objects whose caBundle is to be kept current.
+	Inject Injection
 }
 
 func (c CertificateConfig) validate() error {
@@ -64,6 +71,7 @@ func (c CertificateConfig) validate() error {
 		invalid("CertificateConfig.Namespace", validation.IsDNS1123Label(c.Namespace)),
 		invalid("CertificateConfig.Secret", validation.IsDNS1123Subdomain(c.Secret)),
 	}
+	errs = append(errs, c.Inject.validate())
 	for _, host := range c.Hosts {
 		if net.ParseIP(host) == nil {
 			errs = append(errs, invalid(fmt.Sprintf("CertificateConfig.Hosts: %q", host), validation.IsDNS1123Subdomain(host)))
@@ -83,13 +91,48 @@ type Certificates struct {
 	// changed tells the timer that the material has.
 	changed chan struct{}
 
-	mu       sync.Mutex // held for each read and write of the Secret
-	webhooks sync.Map   // the set of *Webhook that publish the bundle
+	keeper *keeper.Keeper
+	// injectors keep the objects of config.Inject.
+	injectors []*keeper.Keeper
+	// publishers is the set of *publisher that a rotation waits for.
+	publishers sync.Map
+
+	mu sync.Mutex // held for each read and write of the Secret
+}
+
+// publisher puts the CA bundle where callers look for it.
+type publisher struct {
+	// poke has it do so soon.
+	poke func()
+	last atomic.Pointer[publication]
+}
+
+// publication is the CA bundle that a publisher has found in place, and since when.
+type publication struct {
+	bundle []byte
+	since  time.Time
+}
+
+func (p *publisher) found(bundle []byte) {
+	if last := p.last.Load(); last == nil || !bytes.Equal(last.bundle, bundle) {
+		p.last.Store(&publication{bundle, time.Now()})
+	}
+}
+
+// addPublisher has rotations wait for p until owner stops.
+func (c *Certificates) addPublisher(p *publisher, owner *lifecycle.Catacomb) error {
+	c.publishers.Store(p, nil)
+	p.poke() // for a rotation that began just now
+	return owner.Defer(func() error {
+		c.publishers.Delete(p)
+		return nil
+	})
 }
 
 // StartCertificates returns once there is a certificate to serve.
 func StartCertificates(ctx context.Context, config CertificateConfig) (*Certificates, error) {
-	config.Lifetime, config.Overlap = cmp.Or(config.Lifetime, 365*24*time.Hour), cmp.Or(config.Overlap, 10*time.Minute)
+	config.Lifetime = cmp.Or(config.Lifetime, 365*24*time.Hour)
+	config.Overlap = cmp.Or(config.Overlap, 10*time.Minute)
 	if err := config.validate(); err != nil {
 		return nil, fmt.Errorf("start certificates: %w", err)
 	}
@@ -107,12 +150,15 @@ func (c *Certificates) setUp(ctx context.Context, catacomb *lifecycle.Catacomb) 
 	if err := refresh(ctx); err != nil {
 		return err
 	}
-	k, err := keeper.Start(ctx, keeper.Config{Name: "secret", Watch: []keeper.Source{keeper.Object(c.secrets, c.config.Secret)}, Ensure: refresh})
-	if err == nil {
-		err = catacomb.Add(k)
-	}
+	var err error
+	c.keeper, err = startKeeper(ctx, catacomb, keeper.Config{Name: "secret", Watch: []keeper.Source{keeper.Object(c.secrets, c.config.Secret)}, Ensure: refresh})
 	if err != nil {
 		return err
+	}
+	for _, target := range c.config.Inject.targets() {
+		if err := c.startInjector(ctx, catacomb, target); err != nil {
+			return err
+		}
 	}
 	return catacomb.Go("renewal", func(ctx context.Context) error {
 		for {
@@ -122,7 +168,7 @@ func (c *Certificates) setUp(ctx context.Context, catacomb *lifecycle.Catacomb) 
 				return nil
 			case <-c.changed:
 			case <-time.After(max(time.Until(c.current.Load().dueAt()), c.config.Overlap/10)):
-				k.Poke()
+				c.keeper.Poke()
 			}
 		}
 	})
@@ -137,6 +183,15 @@ func (c *Certificates) TLSConfig() *tls.Config {
 
 // CABundle returns the CAs that callers must trust now: two during a rotation.
 func (c *Certificates) CABundle() []byte { return c.current.Load().bundle() }
+
+// Health says why the Secret or an injected CA may be out of date right now, or returns nil.
+func (c *Certificates) Health() error {
+	errs := []error{c.keeper.Health()}
+	for _, injector := range c.injectors {
+		errs = append(errs, injector.Health())
+	}
+	return errors.Join(errs...)
+}
 
 // Rotate begins to replace the CA now, unless that is already under way.
 func (c *Certificates) Rotate(ctx context.Context) error { return c.sync(ctx, true) }
@@ -162,7 +217,7 @@ func (c *Certificates) step(ctx context.Context, rotate bool) error {
 		secret = &corev1.Secret{Type: corev1.SecretTypeTLS, ObjectMeta: metav1.ObjectMeta{Name: c.config.Secret, Labels: map[string]string{formatLabel: format}}}
 	case err != nil:
 		return err
-	case secret.Labels[formatLabel] != format:
+	case !isOwn(secret):
 		return fmt.Errorf("%w: it lacks the label %s=%s", ensure.ErrNotOwned, formatLabel, format)
 	}
 	stored, err := parseMaterial(secret.Data)
@@ -175,25 +230,47 @@ func (c *Certificates) step(ctx context.Context, rotate bool) error {
 	if err != nil {
 		return err
 	}
-	if data := next.data(); absent {
-		secret.Data = data
-		_, err = c.secrets.Create(ctx, secret, metav1.CreateOptions{FieldManager: fieldManager})
-	} else if !maps.EqualFunc(data, secret.Data, bytes.Equal) {
-		secret.Data = data
-		_, err = c.secrets.Update(ctx, secret, metav1.UpdateOptions{FieldManager: fieldManager})
+	data := next.data()
+	if absent || secret.Labels[formatLabel] != format || !maps.EqualFunc(data, secret.Data, bytes.Equal) {
+		if err := c.store(ctx, secret, data, absent); err != nil {
+			return err
+		}
 	}
-	if err == nil {
-		c.adopt(next)
+	c.adopt(next)
+	return nil
+}
+
+// isOwn also knows a Secret that has lost its label, by the manager that wrote it.
+func isOwn(secret *corev1.Secret) bool {
+	stated, labelled := secret.Labels[formatLabel]
+	return stated == format || (!labelled && object.WrittenBy(secret, fieldManager))
+}
+
+// store keeps the keys out of what the server or a webhook says of the write.
+func (c *Certificates) store(ctx context.Context, stored *corev1.Secret, data map[string][]byte, absent bool) error {
+	next := stored.DeepCopy()
+	next.Data = data
+	next.Labels = labels.Merge(next.Labels, labels.Set{formatLabel: format})
+	encoded, err := json.Marshal(next)
+	if err != nil {
+		return err
 	}
-	return err
+	ctx = redact.Knowing(ctx, func() []object.Object { return []object.Object{stored, next} })
+	client := remote.Adapt[*corev1.Secret](c.secrets)
+	if absent {
+		_, err = client.Create(ctx, encoded, metav1.CreateOptions{FieldManager: fieldManager})
+	} else {
+		_, err = client.Update(ctx, next.Name, encoded, metav1.UpdateOptions{FieldManager: fieldManager})
+	}
+	return redact.Error(err, stored, next)
 }
 
 // published reports whether the API servers have had time to load bundle. A
 // process that has just started cannot tell, as its webhooks are yet to attach.
 func (c *Certificates) published(bundle []byte) bool {
 	all := time.Since(c.startedAt) >= c.config.Overlap
-	for w := range c.webhooks.Range {
-		last := w.(*Webhook).published.Load()
+	for p := range c.publishers.Range {
+		last := p.(*publisher).last.Load()
 		all = all && last != nil && bytes.Equal(last.bundle, bundle) && time.Since(last.since) >= c.config.Overlap/2
 	}
 	return all
@@ -203,8 +280,8 @@ func (c *Certificates) adopt(next material) {
 	if last := c.current.Swap(&next); last != nil && bytes.Equal(last.bundle(), next.bundle()) {
 		return
 	}
-	for w := range c.webhooks.Range {
-		w.(*Webhook).keeper.Poke()
+	for p := range c.publishers.Range {
+		p.(*publisher).poke()
 	}
 	select {
 	case c.changed <- struct{}{}:

@@ -4,8 +4,10 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
+	"maps"
 	"net/http"
 	"net/url"
+	"slices"
 	"strings"
 	"time"
 
@@ -25,6 +27,9 @@ type Config struct {
 	Name string
 	// Namespace holds the replicas' Leases and Pods, and the Service.
 	Namespace string
+
+	// Labels and Annotations are put on the configuration.
+	Labels, Annotations map[string]string
 
 	Mux Mux
 	// Path is where Handler is mounted. Empty means PathFor(Name).
@@ -56,12 +61,16 @@ type Config struct {
 	MatchConditions                   []registrationv1.MatchCondition
 
 	// OwnPods are the labels of the replicas' Pods. Empty means the Service's
-	// selector, or failing that every Pod in Namespace.
+	// selector, and without one that no Pod is the webhook's own.
 	OwnPods labels.Set
 	// ReviewOwnObjects lets Rules match those Pods, their tokens and endpoints, the
 	// Secret of Certificates, and Leases. They are left out by default: while the
 	// webhook is down, it could not come up again.
 	ReviewOwnObjects bool
+	// ReviewSystemObjects lets a webhook that fails closed review kube-system, Nodes, and
+	// token and access reviews. By default it reviews only those that Rules or
+	// NamespaceSelector name: while it is down, the cluster would stop working.
+	ReviewSystemObjects bool
 
 	// Probe registers a second entry, which [Webhook.Probe] needs.
 	Probe bool
@@ -74,9 +83,33 @@ type Config struct {
 }
 
 func (c Config) withDefaults() Config {
-	c.Path, c.Port = cmp.Or(c.Path, PathFor(c.Name)), cmp.Or(c.Port, 443)
-	c.FailurePolicy, c.SideEffects = cmp.Or(c.FailurePolicy, registrationv1.Fail), cmp.Or(c.SideEffects, registrationv1.SideEffectClassNone)
-	c.Timeout, c.Drain = cmp.Or(c.Timeout, 10*time.Second), cmp.Or(c.Drain, 5*time.Second)
+	c.Path = cmp.Or(c.Path, PathFor(c.Name))
+	c.Port = cmp.Or(c.Port, defaultPort)
+	c.FailurePolicy = cmp.Or(c.FailurePolicy, registrationv1.Fail)
+	c.SideEffects = cmp.Or(c.SideEffects, registrationv1.SideEffectClassNone)
+	c.Timeout = cmp.Or(c.Timeout, 10*time.Second)
+	c.Drain = cmp.Or(c.Drain, defaultDrain)
+	return c
+}
+
+const (
+	defaultPort  = 443
+	defaultDrain = 5 * time.Second
+)
+
+// clone returns a copy that shares nothing which the caller may go on to change.
+func (c Config) clone() Config {
+	shared := (&registrationv1.MutatingWebhook{
+		Rules: c.Rules, NamespaceSelector: c.NamespaceSelector, ObjectSelector: c.ObjectSelector, MatchConditions: c.MatchConditions,
+	}).DeepCopy()
+	c.Rules = shared.Rules
+	c.NamespaceSelector = shared.NamespaceSelector
+	c.ObjectSelector = shared.ObjectSelector
+	c.MatchConditions = shared.MatchConditions
+	c.CABundle = slices.Clone(c.CABundle)
+	c.OwnPods = maps.Clone(c.OwnPods)
+	c.Labels = maps.Clone(c.Labels)
+	c.Annotations = maps.Clone(c.Annotations)
 	return c
 }
 

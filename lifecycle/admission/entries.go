@@ -1,8 +1,8 @@
 package admission
 
 import (
+	"cmp"
 	"fmt"
-	"maps"
 	"net/url"
 	"slices"
 	"strings"
@@ -10,8 +10,8 @@ import (
 
 	registrationv1 "k8s.io/api/admissionregistration/v1"
 	coordinationv1 "k8s.io/api/coordination/v1"
-	discoveryv1 "k8s.io/api/discovery/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/utils/ptr"
 
 	"github.com/kubekeep/kubekeep/labels"
 )
@@ -25,16 +25,25 @@ const (
 // entries returns the webhooks to register, without their CA bundle. A
 // validating webhook has the same fields, less one.
 func (c Config) entries() []registrationv1.MutatingWebhook {
+	// What is left out would be open to others, who could narrow the webhook with it.
 	main := registrationv1.MutatingWebhook{
-		Name: c.Name + entrySuffix, ClientConfig: c.clientConfig(c.Path), AdmissionReviewVersions: []string{"v1"},
-		Rules: c.Rules, FailurePolicy: &c.FailurePolicy, SideEffects: &c.SideEffects, TimeoutSeconds: new(int32(c.Timeout / time.Second)),
-		NamespaceSelector: c.NamespaceSelector, ObjectSelector: c.ObjectSelector,
-		MatchConditions: slices.Concat(c.exclusions(), c.MatchConditions),
+		Name:                    c.Name + entrySuffix,
+		ClientConfig:            c.clientConfig(c.Path),
+		AdmissionReviewVersions: []string{"v1"},
+		Rules:                   c.Rules,
+		FailurePolicy:           &c.FailurePolicy,
+		SideEffects:             &c.SideEffects,
+		TimeoutSeconds:          new(int32(c.Timeout / time.Second)),
+		MatchPolicy:             new(registrationv1.Equivalent),
+		ReinvocationPolicy:      new(registrationv1.NeverReinvocationPolicy),
+		NamespaceSelector:       cmp.Or(c.NamespaceSelector, &metav1.LabelSelector{}),
+		ObjectSelector:          cmp.Or(c.ObjectSelector, &metav1.LabelSelector{}),
+		MatchConditions:         slices.Concat(c.ownExclusions(), c.systemExclusions(), c.MatchConditions),
 	}
 	if c.Reinvoke {
 		main.ReinvocationPolicy = new(registrationv1.IfNeededReinvocationPolicy)
 	}
-	entries := []registrationv1.MutatingWebhook{*main.DeepCopy()}
+	entries := []registrationv1.MutatingWebhook{main}
 	if c.Probe {
 		entries = append(entries, registrationv1.MutatingWebhook{
 			Name: c.Name + probeSuffix, ClientConfig: c.clientConfig(c.probePath()), AdmissionReviewVersions: main.AdmissionReviewVersions,
@@ -55,12 +64,14 @@ func (c Config) probeLabels() labels.Set {
 	return labels.Set{"admission.kubekeep/probe": c.labelValue()}
 }
 
-// labelValue tells the two kinds of configuration apart, which may share a name.
-func (c Config) labelValue() string {
-	if c.Validating {
-		return labels.Value("validating." + c.Name)
+func (c Config) labelValue() string { return replicasOf(c.Name, c.Validating) }
+
+// replicasOf tells the two kinds of configuration apart, which may share a name.
+func replicasOf(name string, validating bool) string {
+	if validating {
+		return labels.Value("validating." + name)
 	}
-	return labels.Value("mutating." + c.Name)
+	return labels.Value("mutating." + name)
 }
 
 func (c Config) clientConfig(path string) registrationv1.WebhookClientConfig {
@@ -70,51 +81,16 @@ func (c Config) clientConfig(path string) registrationv1.WebhookClientConfig {
 	return registrationv1.WebhookClientConfig{Service: &registrationv1.ServiceReference{Namespace: c.Namespace, Name: c.Service, Port: &c.Port, Path: &path}}
 }
 
-// covers reports whether a rule may match the resource or its subresources.
-func (c Config) covers(group, resource string) bool {
-	return !c.ReviewOwnObjects && slices.ContainsFunc(c.Rules, func(rule registrationv1.RuleWithOperations) bool {
-		return (slices.Contains(rule.APIGroups, group) || slices.Contains(rule.APIGroups, "*")) && slices.ContainsFunc(rule.Resources, func(r string) bool {
-			r, _, _ = strings.Cut(r, "/")
-			return r == resource || r == "*"
-		})
-	})
-}
+// server names what the API server calls: a Service's port, or a host.
+func (c Config) server() string { return serverOf(c.clientConfig("/")) }
 
-// exclusions keep the webhook from gating what it needs in order to start. Every
-// text in them has been validated as a name or a label, and is quoted besides.
-func (c Config) exclusions() (conditions []registrationv1.MatchCondition) {
-	exclude := func(group, resource string, tests ...string) {
-		if c.covers(group, resource) {
-			tests = append([]string{fmt.Sprintf("request.resource.group == %q && request.resource.resource == %q", group, resource)}, tests...)
-			conditions = append(conditions, registrationv1.MatchCondition{
-				Name: "admission.kubekeep/spare-" + resource, Expression: "!(" + strings.Join(tests, " && ") + ")",
-			})
-		}
+func serverOf(client registrationv1.WebhookClientConfig) string {
+	if service := client.Service; service != nil {
+		return fmt.Sprintf("%s.%s.svc:%d", service.Name, service.Namespace, ptr.Deref(service.Port, defaultPort))
 	}
-	equals := func(field, value string) string {
-		return fmt.Sprintf("has(request.%s) && request.%[1]s == %q", field, value)
+	address, err := url.Parse(ptr.Deref(client.URL, ""))
+	if err != nil {
+		return ""
 	}
-	exclude(coordinationv1.GroupName, "leases")
-	here := equals("namespace", c.Namespace)
-	// A Binding, by which the scheduler places a Pod, does not carry its labels.
-	exclude("", "pods", here, fmt.Sprintf("(%s || %s)", equals("subResource", "binding"), labelled(c.OwnPods)))
-	if c.Service != "" {
-		exclude("", "serviceaccounts", here, equals("subResource", "token"))
-		exclude("", "endpoints", here, equals("name", c.Service))
-		exclude(discoveryv1.GroupName, "endpointslices", here, labelled(labels.Set{discoveryv1.LabelServiceName: c.Service}))
-	}
-	if certificates := c.Certificates; certificates != nil {
-		exclude("", "secrets", equals("namespace", certificates.config.Namespace), equals("name", certificates.config.Secret))
-	}
-	return conditions
-}
-
-// labelled tests both versions of an object, so that an update cannot escape
-// review by adding the labels.
-func labelled(set labels.Set) string {
-	tests := []string{"true"}
-	for _, key := range slices.Sorted(maps.Keys(set)) {
-		tests = append(tests, fmt.Sprintf("has(o.metadata) && has(o.metadata.labels) && %q in o.metadata.labels && o.metadata.labels[%[1]q] == %q", key, set[key]))
-	}
-	return fmt.Sprintf("[object, oldObject].all(o, o == null || %s)", strings.Join(tests, " && "))
+	return address.Host
 }

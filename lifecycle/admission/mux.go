@@ -8,6 +8,7 @@ import (
 	"strings"
 	"sync"
 
+	"k8s.io/apimachinery/pkg/util/sets"
 	"k8s.io/apimachinery/pkg/util/validation"
 )
 
@@ -20,32 +21,91 @@ type Mux interface {
 // ServeMux is a [Mux] and an http.Handler that matches whole paths. Handlers may
 // be added and removed while it serves. The zero value is ready to use.
 type ServeMux struct {
-	handlers sync.Map
+	// mu orders the changes to routes.
+	mu     sync.Mutex
+	routes sync.Map
+	// webhooks counts the running ones that are mounted here.
+	webhooks int
+	// mounted holds each path at which a webhook has been.
+	mounted sets.Set[string]
 }
 
 type route struct{ method, path string }
+
+// retired is the handler of a webhook that has stopped before the others of its mux.
+type retired struct{ http.Handler }
 
 // AddHandler routes requests to h. It fails if they already have a handler.
 func (m *ServeMux) AddHandler(method, path string, h http.Handler) error {
 	if h == nil {
 		return fmt.Errorf("the handler for %s %s is nil", method, path)
 	}
-	if _, taken := m.handlers.LoadOrStore(route{method, path}, h); taken {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	present, taken := m.routes.Load(route{method, path})
+	if _, stopped := present.(retired); taken && !stopped {
 		return fmt.Errorf("%s %s already has a handler", method, path)
 	}
+	m.routes.Store(route{method, path}, h)
 	return nil
 }
 
 // RemoveHandler ends the routing. Requests under way finish.
-func (m *ServeMux) RemoveHandler(method, path string) { m.handlers.Delete(route{method, path}) }
+func (m *ServeMux) RemoveHandler(method, path string) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	m.routes.Delete(route{method, path})
+}
 
 // ServeHTTP answers 404 to a request that has no handler.
 func (m *ServeMux) ServeHTTP(w http.ResponseWriter, r *http.Request) {
-	if h, ok := m.handlers.Load(route{r.Method, r.URL.Path}); ok {
+	if h, ok := m.routes.Load(route{r.Method, r.URL.Path}); ok {
 		h.(http.Handler).ServeHTTP(w, r)
-	} else {
-		http.NotFound(w, r)
+		return
 	}
+	closeAfterReply(w) // another replica may have the path
+	http.NotFound(w, r)
+}
+
+// closeAfterReply has the caller connect anew for its next request. The API server keeps
+// its connections to a Pod long after the Pod has left its Service.
+func closeAfterReply(w http.ResponseWriter) { w.Header().Set("Connection", "close") }
+
+// attach notes a webhook that has mounted a handler.
+func (m *ServeMux) attach(path string) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	m.webhooks++
+	if m.mounted == nil {
+		m.mounted = sets.New[string]()
+	}
+	m.mounted.Insert(path)
+}
+
+// detach unmounts a webhook's handler. One that is still registered answers until the
+// other webhooks have stopped too, as its calls come over the same connections.
+func (m *ServeMux) detach(path string, registered bool) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	m.webhooks--
+	at := route{http.MethodPost, path}
+	if h, present := m.routes.Load(at); present && registered {
+		m.routes.Store(at, retired{h.(http.Handler)})
+	} else {
+		m.routes.Delete(at)
+	}
+	for at, h := range m.routes.Range {
+		if _, stopped := h.(retired); stopped && m.webhooks == 0 {
+			m.routes.Delete(at)
+		}
+	}
+}
+
+// hasMounted reports whether a webhook of this process is or was at the path.
+func (m *ServeMux) hasMounted(path string) bool {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	return m.mounted.Has(path)
 }
 
 var unsafeInPath = regexp.MustCompile(`[^a-z0-9]+`)

@@ -35,7 +35,7 @@ func (w *Webhook) Probe(ctx context.Context) error {
 	lease := &coordinationv1.Lease{ObjectMeta: metav1.ObjectMeta{GenerateName: "probe-", Labels: w.config.probeLabels()}}
 	last := errors.New("the API server does not call it")
 	for delay := 10 * time.Millisecond; ; delay = min(2*delay, time.Second) {
-		_, err := w.roster.leases.Create(ctx, lease, metav1.CreateOptions{DryRun: []string{metav1.DryRunAll}})
+		_, err := w.roster.client.Create(ctx, lease, metav1.CreateOptions{DryRun: []string{metav1.DryRunAll}})
 		if err != nil && strings.Contains(err.Error(), probeAnswer) {
 			return nil
 		}

@@ -51,13 +51,18 @@ type handler struct {
 }
 
 func (h *handler) ServeHTTP(w http.ResponseWriter, r *http.Request) {
+	call := callIn(r.Context())
 	review, status, err := h.read(r)
 	if err != nil {
+		call.Err = err
 		http.Error(w, err.Error(), status)
 		return
 	}
-	reply, err := h.answer(r.Context(), review)
+	call.Operation = review.Request.Operation
+	call.Resource = review.Request.Resource
+	reply, err := h.answer(r.Context(), review, call)
 	if err != nil {
+		call.Err = err
 		// The API server repeats this reply to its client, so the cause goes only to the log.
 		logr.FromContextOrDiscard(r.Context()).Error(err, "admission review failed", "path", r.URL.Path, "uid", review.Request.UID)
 		http.Error(w, "the webhook failed; its log has the cause", http.StatusInternalServerError)
@@ -143,7 +148,7 @@ func unlessNull(raw []byte) []byte {
 	return slices.Clip(raw)
 }
 
-func (h *handler) answer(ctx context.Context, review *admissionv1.AdmissionReview) (reply []byte, err error) {
+func (h *handler) answer(ctx context.Context, review *admissionv1.AdmissionReview, call *Call) (reply []byte, err error) {
 	defer func() {
 		if cause := recover(); cause != nil {
 			err = fmt.Errorf("panic: %v\n%s", cause, debug.Stack())
@@ -158,7 +163,10 @@ func (h *handler) answer(ctx context.Context, review *admissionv1.AdmissionRevie
 		return nil, errors.New("the review function returned no response")
 	}
 	response := *decided // the function may share one between requests
-	if response.UID, response.PatchType = uid, nil; len(response.Patch) > 0 {
+	response.UID = uid
+	response.PatchType = nil
+	call.Allowed = response.Allowed
+	if len(response.Patch) > 0 {
 		response.PatchType = new(admissionv1.PatchTypeJSONPatch)
 	}
 	return json.Marshal(&admissionv1.AdmissionReview{TypeMeta: review.TypeMeta, Response: &response})

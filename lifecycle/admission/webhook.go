@@ -1,249 +1,143 @@
 package admission
 
 import (
-	"bytes"
 	"context"
-	"errors"
 	"fmt"
 	"net/http"
-	"slices"
 	"sync/atomic"
 	"time"
 
-	"github.com/go-logr/logr"
-	registrationv1 "k8s.io/api/admissionregistration/v1"
-	apierrors "k8s.io/apimachinery/pkg/api/errors"
-	"k8s.io/client-go/util/retry"
-	"k8s.io/utils/ptr"
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
-	"github.com/kubekeep/kubekeep/ensure"
-	"github.com/kubekeep/kubekeep/internal/await"
 	"github.com/kubekeep/kubekeep/internal/tree"
+	"github.com/kubekeep/kubekeep/labels"
 	"github.com/kubekeep/kubekeep/lifecycle"
 	"github.com/kubekeep/kubekeep/lifecycle/keeper"
 )
 
-// leaveTimeout bounds the requests of a stop.
-const leaveTimeout = 20 * time.Second
-
 // Webhook is one replica of a registered webhook. It is a lifecycle.Worker.
 type Webhook struct {
 	worker
-	config       Config
-	entries      []registrationv1.MutatingWebhook
-	registration registration
-	roster       roster
-	keeper       *keeper.Keeper
-	published    atomic.Pointer[publication]
+	config   Config
+	registry registry
+	roster   *roster
+	keeper   *keeper.Keeper
+	// publisher knows which CA bundle is registered.
+	publisher publisher
+	// namespace owns the configuration, if the account may read it.
+	namespace *corev1.Namespace
+	// ownPods are the labels of the replicas' Pods, as last known.
+	ownPods labels.Set
+
 	// first says that the entries were not registered before this start.
 	first, started atomic.Bool
 	// lapsed is when a renewal of the Lease last failed.
 	lapsed atomic.Pointer[time.Time]
-}
-
-// publication is the CA bundle that a replica has found registered, and since when.
-type publication struct {
-	bundle []byte
-	since  time.Time
+	// leaving is set once the replica has begun to leave, and unregistered once it has
+	// removed the entries.
+	leaving, unregistered atomic.Bool
 }
 
 // Start mounts the handler, registers it, and keeps the registration until Kill.
-// If it fails, it leaves nothing behind. ctx bounds the start only.
+// If it fails, it leaves nothing behind. ctx bounds the start only. [Serve] does
+// this for several webhooks, with their server.
 //
 // On Kill the replica unregisters if it is the last and the webhook fails open
 // or has UnregisterOnStop. Then it serves on for Drain, and unmounts.
 func Start(ctx context.Context, config Config) (*Webhook, error) {
-	config = config.withDefaults()
-	err := config.validate()
+	w, err := newWebhook(config)
 	if err != nil {
-		return nil, fmt.Errorf("start webhook %q: %w", config.Name, err)
+		return nil, err
 	}
-	w := &Webhook{config: config, registration: newRegistration(config)}
-	if w.worker, err = startWorker(ctx, lifecycle.Plan{Name: "webhook " + config.Name, StopTimeout: config.Drain + 2*leaveTimeout}, w.setUp); err != nil {
+	plan := lifecycle.Plan{Name: "webhook " + config.Name, StopTimeout: w.config.Drain + 30*time.Second}
+	w.worker, err = startWorker(ctx, plan, func(ctx context.Context, c *lifecycle.Catacomb) error {
+		if err := w.mount(c); err != nil {
+			return err
+		}
+		if err := c.Defer(func() error { return leaveAndDrain(context.WithoutCancel(ctx), w.config.Drain, w) }); err != nil {
+			return err
+		}
+		if err := w.join(ctx, c); err != nil {
+			return err
+		}
+		w.started.Store(true)
+		return newSweeper(w.config).startSlowly(c)
+	})
+	if err != nil {
 		return nil, err
 	}
 	return w, nil
 }
 
-func (w *Webhook) setUp(ctx context.Context, c *lifecycle.Catacomb) error {
-	if err := w.plan(ctx); err != nil {
-		return err
+func newWebhook(config Config) (*Webhook, error) {
+	config = config.withDefaults().clone()
+	err := config.validate()
+	var spec string
+	if err == nil {
+		spec, err = config.digest()
 	}
-	if err := w.mount(c, w.config.Path, w.config.Handler); err != nil {
-		return err
+	if err != nil {
+		return nil, fmt.Errorf("start webhook %q: %w", config.Name, err)
 	}
-	if w.config.Probe {
-		if err := w.mount(c, w.config.probePath(), Handle(answerProbe)); err != nil {
-			return err
-		}
-	}
-	if err := errors.Join(c.Defer(w.drain), c.Defer(func() error { return w.leave(context.WithoutCancel(ctx)) })); err != nil {
-		return err
-	}
-	if err := w.join(ctx); err != nil {
-		return err
-	}
-	return w.keep(ctx, c)
+	return &Webhook{
+		config:   config,
+		registry: newRegistry(config.Client, config.Validating),
+		roster:   newRoster(config, spec),
+		ownPods:  config.OwnPods,
+	}, nil
 }
 
-// plan works out the entries, once.
-func (w *Webhook) plan(ctx context.Context) error {
-	if c := &w.config; len(c.OwnPods) == 0 && c.Service != "" && c.covers("", "pods") {
-		service, err := ensure.Get(ctx, c.Client.CoreV1().Services(c.Namespace), c.Service)
-		if err == nil {
-			c.OwnPods = service.Spec.Selector
-		} else if !apierrors.IsNotFound(err) {
-			return fmt.Errorf("find the webhook's own Pods, as Config.OwnPods is empty: %w", err)
-		}
+// configuration returns what to register, with this CA bundle.
+func (c Config) configuration(bundle []byte) *configuration {
+	desired := &configuration{
+		ObjectMeta: metav1.ObjectMeta{Name: c.Name, Labels: labels.Merge(c.Labels, labels.Set{namespaceLabel: c.Namespace}), Annotations: c.Annotations},
+		Webhooks:   c.entries(),
 	}
-	w.config.CABundle, w.entries = slices.Clone(w.config.CABundle), w.config.entries()
-	spec, err := tree.Desired(&configuration{Webhooks: w.trusting(w.config.CABundle)}, true)
-	w.roster = newRoster(w.config, tree.Hash(spec))
+	for i := range desired.Webhooks {
+		desired.Webhooks[i].ClientConfig.CABundle = bundle
+	}
+	return desired
+}
+
+// digest is the same in all replicas of one release. So it leaves out what they look up.
+func (c Config) digest() (string, error) {
+	spec, err := tree.Desired(c.configuration(c.CABundle), true)
+	return tree.Hash(spec), err
+}
+
+func (w *Webhook) mount(c *lifecycle.Catacomb) error {
+	err := w.mountAt(c, w.config.Path, w.config.Handler)
+	if err == nil && w.config.Probe {
+		err = w.mountAt(c, w.config.probePath(), Handle(answerProbe))
+	}
 	return err
 }
 
-func (w *Webhook) trusting(bundle []byte) []registrationv1.MutatingWebhook {
-	entries := slices.Clone(w.entries)
-	for i := range entries {
-		entries[i].ClientConfig.CABundle = bundle
-	}
-	return entries
-}
-
-func (w *Webhook) mount(c *lifecycle.Catacomb, path string, handler http.Handler) error {
-	if err := w.config.Mux.AddHandler(http.MethodPost, path, handler); err != nil {
+func (w *Webhook) mountAt(c *lifecycle.Catacomb, path string, handler http.Handler) error {
+	err := w.config.Mux.AddHandler(http.MethodPost, path, http.HandlerFunc(func(reply http.ResponseWriter, r *http.Request) {
+		if w.leaving.Load() {
+			closeAfterReply(reply)
+		}
+		handler.ServeHTTP(reply, r)
+	}))
+	if err != nil {
 		return fmt.Errorf("mount: %w", err)
 	}
+	mux, isOurs := w.config.Mux.(*ServeMux)
+	if isOurs {
+		mux.attach(path)
+	}
 	return c.Defer(func() error {
-		w.config.Mux.RemoveHandler(http.MethodPost, path)
-		return nil
-	})
-}
-
-// join takes a Lease and then registers. A leaving replica either sees the
-// Lease, or loses to markJoined, or removes the configuration before it.
-func (w *Webhook) join(ctx context.Context) error {
-	if err := w.roster.renew(ctx); err != nil {
-		return err
-	}
-	if _, err := w.roster.others(ctx); err != nil { // fail now for a missing permission
-		return err
-	}
-	live, err := w.registration.read(ctx)
-	if err != nil {
-		return err
-	}
-	w.first.Store(live == nil || w.ownEntry(live) == nil)
-	return retry.OnError(retry.DefaultRetry, apierrors.IsNotFound, func() error {
-		err := w.register(ctx)
-		if err == nil {
-			err = w.registration.markJoined(ctx, w.roster.own.Name)
-		}
-		if err == nil { // in a shared configuration, only our entries would have gone
-			err = w.register(ctx)
-		}
-		return err
-	})
-}
-
-func (w *Webhook) register(ctx context.Context) error {
-	bundle := w.config.CABundle
-	if certificates := w.config.Certificates; certificates != nil {
-		// Read afresh: a replica that lags must not undo a step of a rotation.
-		if err := certificates.sync(ctx, false); err != nil {
-			return err
-		}
-		bundle = certificates.CABundle()
-	}
-	if err := w.registration.ensure(ctx, w.trusting(bundle)); err != nil {
-		return err
-	}
-	if last := w.published.Load(); last == nil || !bytes.Equal(last.bundle, bundle) {
-		w.published.Store(&publication{bundle, time.Now()})
-	}
-	return nil
-}
-
-func (w *Webhook) keep(ctx context.Context, c *lifecycle.Catacomb) (err error) {
-	w.keeper, err = keeper.Start(ctx, keeper.Config{Name: "registration", Watch: []keeper.Source{w.registration.source}, Ensure: func(ctx context.Context) error {
-		if superseded, err := w.roster.superseded(ctx); superseded || err != nil {
-			return err
-		}
-		return w.register(ctx)
-	}})
-	if err == nil {
-		err = c.Add(w.keeper)
-	}
-	if certificates := w.config.Certificates; certificates != nil && err == nil {
-		certificates.webhooks.Store(w, nil)
-		w.keeper.Poke() // for a rotation that began just now
-		err = c.Defer(func() error { certificates.webhooks.Delete(w); return nil })
-	}
-	if err != nil {
-		return err
-	}
-	if err := w.keeper.WaitReady(ctx); err != nil {
-		return err
-	}
-	w.started.Store(true)
-	return c.Go("lease", func(ctx context.Context) error {
-		for await.Sleep(ctx, renewPeriod) == nil {
-			if err := w.roster.renew(ctx); err != nil && ctx.Err() == nil {
-				w.lapsed.Store(new(time.Now()))
-				logr.FromContextOrDiscard(ctx).Error(err, "cannot renew the replica's Lease")
-			}
-			w.keeper.Poke() // to notice replicas that have crashed or left
+		if isOurs {
+			mux.detach(path, w.started.Load() && !w.unregistered.Load())
+		} else {
+			w.config.Mux.RemoveHandler(http.MethodPost, path)
 		}
 		return nil
 	})
 }
 
-// leave gives up the Lease first, so that of replicas that stop together, one
-// finds itself the last.
-func (w *Webhook) leave(ctx context.Context) error {
-	ctx, cancel := context.WithTimeout(ctx, leaveTimeout)
-	defer cancel()
-	if err := w.roster.leave(ctx); err != nil {
-		return err
-	}
-	// After an outage, the other replicas' Leases may be stale although they live.
-	if lapsed := w.lapsed.Load(); !w.started.Load() && !w.first.Load() || lapsed != nil && time.Since(*lapsed) < leaseDuration {
-		return nil
-	}
-	return retry.RetryOnConflict(retry.DefaultBackoff, func() error {
-		live, err := w.registration.read(ctx)
-		if live == nil || w.started.Load() && !w.config.UnregisterOnStop && w.failsClosed(live) {
-			return err
-		}
-		if others, err := w.roster.others(ctx); len(others) > 0 || err != nil {
-			return err
-		}
-		if err := w.registration.remove(ctx, live); err != nil && !apierrors.IsNotFound(err) {
-			return fmt.Errorf("unregister: %w", err)
-		}
-		return nil
-	})
-}
-
-// failsClosed also heeds what is registered, which a newer release may have changed.
-func (w *Webhook) failsClosed(live *configuration) bool {
-	entry := w.ownEntry(live)
-	return w.config.FailurePolicy == registrationv1.Fail || entry != nil && ptr.Deref(entry.FailurePolicy, registrationv1.Fail) == registrationv1.Fail
-}
-
-func (w *Webhook) ownEntry(live *configuration) *registrationv1.MutatingWebhook {
-	if i := slices.IndexFunc(live.Webhooks, func(entry registrationv1.MutatingWebhook) bool { return entry.Name == w.entries[0].Name }); i >= 0 {
-		return &live.Webhooks[i]
-	}
-	return nil
-}
-
-func (w *Webhook) drain() error {
-	if w.published.Load() != nil {
-		time.Sleep(w.config.Drain)
-	}
-	return nil
-}
-
-// Health says why the registration may be wrong right now, or returns nil.
+// Health says why the registration may be wrong right now, or returns nil. It fails while
+// the API server is down, when the webhook still serves, so it is no readiness check.
 func (w *Webhook) Health() error { return w.keeper.Health() }

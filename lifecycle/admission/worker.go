@@ -9,9 +9,10 @@ import (
 
 	"github.com/kubekeep/kubekeep/internal/await"
 	"github.com/kubekeep/kubekeep/lifecycle"
+	"github.com/kubekeep/kubekeep/lifecycle/keeper"
 )
 
-// worker is what this package's three workers have in common.
+// worker is what this package's workers have in common.
 type worker struct{ catacomb *lifecycle.Catacomb }
 
 // Kill asks the worker to stop.
@@ -51,4 +52,13 @@ func startWorker(ctx context.Context, plan lifecycle.Plan, setUp func(context.Co
 		err = c.WaitReady(values)
 	}
 	return worker{c}, err
+}
+
+// startKeeper starts a keeper as a child of owner.
+func startKeeper(ctx context.Context, owner *lifecycle.Catacomb, config keeper.Config) (*keeper.Keeper, error) {
+	k, err := keeper.Start(ctx, config)
+	if err != nil {
+		return nil, err
+	}
+	return k, owner.Add(k)
 }

@@ -1,0 +1,78 @@
+package admission
+
+import (
+	"context"
+	"errors"
+	"slices"
+	"time"
+
+	registrationv1 "k8s.io/api/admissionregistration/v1"
+	"k8s.io/client-go/util/retry"
+	"k8s.io/utils/ptr"
+
+	"github.com/kubekeep/kubekeep/internal/batch"
+)
+
+// leaveTimeout bounds the requests of a stop, which must fit a Pod's 30 seconds of grace
+// also when the API server is silent.
+const leaveTimeout = 5 * time.Second
+
+// leaveAndDrain has the webhooks leave together, and then serves on for callers that have
+// not yet heard: of the Pod's end, or of an entry that was removed just now.
+func leaveAndDrain(ctx context.Context, drain time.Duration, webhooks ...*Webhook) error {
+	since := time.Now()
+	ctx, cancel := context.WithTimeout(ctx, leaveTimeout)
+	defer cancel()
+	errs := make([]error, len(webhooks))
+	batch.Each(len(webhooks), len(webhooks), func(i int) { errs[i] = webhooks[i].leave(ctx) })
+	if slices.ContainsFunc(webhooks, func(w *Webhook) bool { return w.unregistered.Load() }) {
+		since = time.Now()
+	}
+	neverCalled := func(w *Webhook) bool { return w.publisher.last.Load() == nil }
+	if len(webhooks) == 0 || !neverCalled(webhooks[0]) {
+		time.Sleep(drain - time.Since(since))
+	}
+	return errors.Join(errs...)
+}
+
+// leave gives up the Lease first, so that of replicas that stop together, one
+// finds itself the last.
+func (w *Webhook) leave(ctx context.Context) error {
+	w.leaving.Store(true)
+	if err := w.roster.leave(ctx); err != nil {
+		return err
+	}
+	// After an outage, the other replicas' Leases may have expired although they live.
+	lapsed := w.lapsed.Load()
+	afterOutage := lapsed != nil && time.Since(*lapsed) < leaseDuration
+	foundItThere := !w.started.Load() && !w.first.Load()
+	if afterOutage || foundItThere {
+		return nil
+	}
+	return retry.RetryOnConflict(retry.DefaultBackoff, func() error { return w.unregisterIfLast(ctx) })
+}
+
+func (w *Webhook) unregisterIfLast(ctx context.Context) error {
+	live, err := w.registry.read(ctx, w.config.Name)
+	if other := installedIn(live); ownEntry(live) == nil || (other != "" && other != w.config.Namespace) {
+		return err
+	}
+	if others, err := w.roster.others(ctx); len(others) > 0 || err != nil {
+		return err
+	}
+	stays := w.started.Load() && !w.config.UnregisterOnStop && w.failsClosed(live)
+	if stays && !w.roster.namespaceIsGoing(ctx) {
+		return w.registry.annotate(ctx, live.Name, leaveAnnotation, w.roster.own.Name)
+	}
+	if err := w.registry.remove(ctx, live); err != nil {
+		return err
+	}
+	w.unregistered.Store(true)
+	return nil
+}
+
+// failsClosed also heeds what is registered, which a newer release may have changed.
+func (w *Webhook) failsClosed(live *configuration) bool {
+	registered := ptr.Deref(ownEntry(live).FailurePolicy, registrationv1.Fail)
+	return w.config.FailurePolicy == registrationv1.Fail || registered == registrationv1.Fail
+}
