@@ -44,9 +44,10 @@ func RequireLabels(set labels.Set) Option {
 	return newOption(func(o *option.Settings) { o.RequiredLabels = labels.Merge(o.RequiredLabels, set) })
 }
 
-// TakeOver inherits the fields that the named managers wrote by Create, Update
-// or client-side apply, so that those which the desired object lacks are
-// removed. Finalizers and status are not inherited.
+// TakeOver inherits the fields that the named managers wrote, in whatever way, so that
+// those which the desired object lacks are removed. Finalizers, status and what was written
+// through a subresource are not inherited. It acts once on an object: what is written under
+// such a name after that stays.
 func TakeOver(managers ...string) Option {
 	return newOption(func(o *option.Settings) { o.TakeOver = append(o.TakeOver, managers...) })
 }

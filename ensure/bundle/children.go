@@ -13,10 +13,8 @@ import (
 	"github.com/kubekeep/kubekeep/internal/await"
 	"github.com/kubekeep/kubekeep/internal/childset"
 	"github.com/kubekeep/kubekeep/internal/events"
-	"github.com/kubekeep/kubekeep/internal/kinds"
 	"github.com/kubekeep/kubekeep/internal/object"
 	"github.com/kubekeep/kubekeep/internal/option"
-	"github.com/kubekeep/kubekeep/internal/tree"
 )
 
 // A child set is a bundle whose parent is a controller's own resource. The declared
@@ -138,9 +136,10 @@ func (in *install) converge(ctx context.Context) error {
 		m.change.Action = ""
 		m.change.Err = nil
 	}
-	if err := in.complete(); err != nil {
+	if err := in.complete(in.located); err != nil {
 		return err
 	}
+	in.planRuns()
 	if err := in.planMembers(ctx, unwritten); err != nil {
 		return err
 	}
@@ -150,7 +149,7 @@ func (in *install) converge(ctx context.Context) error {
 	if err := in.write(ctx); err != nil {
 		return err
 	}
-	if slices.ContainsFunc(in.located, (*member).undecided) { // what it replaces must stay until it is written
+	if slices.ContainsFunc(in.members, (*member).undecided) { // what it replaces must stay until it is written
 		return nil
 	}
 	in.pruning = true
@@ -165,22 +164,16 @@ func (in *install) checkChildren() error {
 	for _, m := range in.members {
 		gvk := m.place.GroupVersionKind
 		switch {
-		case !slices.Contains(in.family.Kinds, gvk):
+		case !slices.Contains(in.family.Kinds, gvk) && !m.hook.never:
 			m.fail(fmt.Errorf("its kind is not declared; add %s %s to the call of Children", gvk.GroupVersion(), gvk.Kind))
+		case m.hook.never:
+		case m.hook.installOnly() || m.hook.upgradeOnly():
+			m.fail(errors.New("a child set cannot tell an install from an upgrade; give the hook both events, or none"))
 		case hasTTL(m):
 			m.fail(errors.New("a Job with ttlSecondsAfterFinished would run again each time that it expires; drop that field"))
 		}
 	}
 	return failures(in.members)
-}
-
-// hasTTL reports whether a given member is a Job that is deleted once it has finished.
-func hasTTL(m *member) bool {
-	if m.place.GroupKind() != kinds.Job {
-		return false
-	}
-	spec, _ := tree.ObservedField(m.source, "spec") // building its body gives the error
-	return tree.Map(spec)["ttlSecondsAfterFinished"] != nil
 }
 
 func (op *operation) recordDeletions(members []*member) {

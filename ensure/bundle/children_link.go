@@ -25,6 +25,8 @@ type link struct {
 	referenced bool
 	// takenIn is the object that may be written although it lacks the label.
 	takenIn object.Object
+	// predecessors are the managers whose fields come with it.
+	predecessors []string
 	// parentCheckedAt is the child's version after whose reading the parent was seen to stay.
 	parentCheckedAt string
 }
@@ -77,8 +79,8 @@ func (in *install) guardChild(m *member, live object.Object) error {
 	set, labelled := live.GetLabels()[memberLabel]
 	takenIn := m.link.takenIn != nil && m.link.takenIn.GetUID() == live.GetUID()
 	switch {
-	case labelled && set != in.applySet:
-		return fmt.Errorf("%w: it is another parent's child or a bundle's member, by its label %s=%s", ensure.ErrNotOwned, memberLabel, set)
+	case labelled && !in.mayTakeFrom(set):
+		return newOtherSetError(live)
 	case !labelled && !takenIn:
 		return fmt.Errorf("%w: it exists and is not this parent's child; pass bundle.Adopt to take it in", ensure.ErrNotOwned)
 	}
@@ -138,20 +140,6 @@ func (in *install) takeIn() {
 			continue
 		}
 		m.link.takenIn = m.live
-		m.job.Settings = new(*m.job.Settings)
-		m.job.Settings.TakeOver = slices.Concat(m.job.Settings.TakeOver, sets.List(predecessors))
+		m.link.predecessors = sets.List(predecessors)
 	}
-}
-
-// labelExisting labels a child that was taken in and that CreateOnly does not write.
-// The watch would otherwise never show it.
-func (in *install) labelExisting(ctx context.Context, m *member) error {
-	if m.job.Settings.DryRun || m.live.GetLabels()[memberLabel] == in.applySet {
-		return nil
-	}
-	return in.patchMetadata(ctx, m, in.manager, map[string]any{
-		"resourceVersion": m.live.GetResourceVersion(),
-		"labels":          map[string]string{memberLabel: in.applySet},
-		"annotations":     map[string]string{childset.ParentAnnotation: in.family.mention()},
-	})
 }

@@ -216,6 +216,9 @@ func (op *operation) release(ctx context.Context, change func(*record)) error {
 		} else {
 			r.revision = c.earlier
 		}
+		if op.atRelease != nil {
+			op.atRelease(r)
+		}
 		if change != nil {
 			change(r)
 		}
@@ -287,7 +290,9 @@ func (op *operation) reclaim(ctx context.Context) error {
 	for !op.claim.held() && !op.claim.fence.waived && !op.options.dryRun {
 		err := op.confirm(ctx)
 		if err == nil {
-			err = op.takeClaim(ctx, op.record)
+			next := op.record
+			next.places = next.places.with(op.latePlaces)
+			err = op.takeClaim(ctx, next)
 		}
 		if err != nil && !errors.Is(err, errOvertaken) {
 			return err

@@ -64,7 +64,7 @@ func (un *uninstall) run(ctx context.Context) error {
 
 func (un *uninstall) markDeleted(r *record) {
 	r.places = un.gate.remaining()
-	r.deleted = true
+	r.markDeleted()
 }
 
 func (un *uninstall) plan(ctx context.Context) (work bool, err error) {

@@ -6,8 +6,8 @@
 //  1. Read the members, with one labelled LIST for each kind and namespace.
 //  2. Plan what each needs. A call with nothing to do ends here, and writes nothing.
 //  3. Claim the bundle, so that only one call at a time changes it.
-//  4. Write what differs, in stages: Namespaces and CRDs; what workloads need;
-//     workloads and custom resources; webhooks and API services.
+//  4. Write what differs: Namespaces and CRDs, and then each wave in stages: what
+//     workloads need; workloads and custom resources; webhooks and API services.
 //  5. Prune the members that are no longer given, if asked to.
 //
 // # Who owns what

@@ -3,6 +3,7 @@ package bundle
 import (
 	"context"
 	"errors"
+	"maps"
 	"slices"
 	"sync"
 
@@ -48,7 +49,9 @@ func asGiven[T ensure.Object](objects []T) []ensure.Object {
 }
 
 func newInstall(op *operation) *install {
-	return &install{operation: op, crds: map[schema.GroupVersionKind]*member{}, readsAllPlaces: op.options.prune}
+	in := &install{operation: op, crds: map[schema.GroupVersionKind]*member{}, readsAllPlaces: op.options.prune}
+	in.firstWave = sync.OnceValue(in.findFirstWave)
+	return in
 }
 
 // install is one call of Ensure.
@@ -56,7 +59,19 @@ type install struct {
 	*operation
 	// members are the given objects, and located those whose kind could be looked up.
 	members, located []*member
-	// wanted holds their places.
+	// late are those whose kind an earlier write is yet to have served.
+	late []*member
+	// firstWave is the earliest that has a member.
+	firstWave func() wave
+	// bodiesDigest is set for a call that may wait between waves.
+	bodiesDigest string
+	// installing means that this is the bundle's first install, or the rest of it.
+	installing bool
+	// baseline means that upgrade hooks are only noted.
+	baseline bool
+	// allWritten is set once every wave is.
+	allWritten bool
+	// wanted holds the places of the located members.
 	wanted places
 	// crds holds the members that define these kinds.
 	crds map[schema.GroupVersionKind]*member
@@ -116,11 +131,15 @@ func (in *install) holdMembers() {
 }
 
 func (in *install) runOnServer(ctx context.Context) error {
-	if err := in.complete(); err != nil {
+	if err := in.complete(in.located); err != nil {
 		return err
 	}
 	if in.options.prune || in.options.rollback {
 		in.intent = in.namesDigest
+	}
+	in.atRelease = in.noteProgress
+	if len(in.late) > 0 || len(wavesOf(in.located)) > 1 {
+		in.bodiesDigest = in.digestBodies()
 	}
 	// This covers a panic in one of the caller's functions; the claim must not be
 	// renewed for ever.
@@ -141,7 +160,6 @@ func (in *install) runOnServer(ctx context.Context) error {
 func (in *install) finish(ctx context.Context) error {
 	err := in.prune(ctx)
 	if errors.Is(err, ErrSuperseded) && in.installedByAnother(ctx) {
-		in.shared = true
 		err = in.prune(ctx)
 	}
 	return err
@@ -150,7 +168,14 @@ func (in *install) finish(ctx context.Context) error {
 // installedByAnother reports whether the call that superseded this one left just
 // what this one wants, as a second replica of one program does.
 func (in *install) installedByAnother(ctx context.Context) bool {
-	twin := &install{operation: in.operation, crds: in.crds, wanted: in.wanted, readsAllPlaces: true}
+	if len(in.late) > 0 {
+		return false
+	}
+	twin := newInstall(in.operation)
+	twin.crds = in.crds
+	twin.wanted = in.wanted
+	twin.bodiesDigest = in.bodiesDigest
+	twin.readsAllPlaces = true
 	for _, m := range in.members {
 		twin.located = append(twin.located, new(*m))
 	}
@@ -164,6 +189,12 @@ func (in *install) installedByAnother(ctx context.Context) bool {
 		return false
 	}
 	in.stale = twin.stale
+	in.shared = true
+	for i, m := range in.located {
+		if m.undecided() {
+			*m = *twin.located[i]
+		}
+	}
 	return true
 }
 
@@ -179,6 +210,8 @@ func (in *install) giveUp(ctx context.Context, cause error) error {
 	case in.options.dryRun || errors.Is(cause, ErrSuperseded):
 	case in.options.rollback && in.needsUndoing():
 		err = in.rollBack(ctx)
+	case in.waits > 0 && !in.claim.held() && !maps.Equal(in.withRuns(in.record.ran), in.record.ran):
+		err = in.noteFailedRuns(ctx)
 	case in.waits > 0 && !in.claim.held():
 		err = in.peekForSuccessor(ctx)
 	}

@@ -54,6 +54,16 @@ func (g *gate) doom(members []*member) {
 	}
 }
 
+// spare is for members that turn out to be given after all, under another version.
+func (g *gate) spare(members []*member) {
+	given := sets.New[identity]()
+	for _, m := range members {
+		given.Insert(m.identity())
+	}
+	g.doomed = filter(g.doomed, func(m *member) bool { return !given.Has(m.identity()) })
+	g.staying = append(g.staying, members...)
+}
+
 // isDoomed reports whether a gate has yet to delete the member.
 func (m *member) isDoomed() bool { return m.uid != "" && m.undecided() }
 
@@ -83,8 +93,11 @@ func (g *gate) remaining() places {
 
 // sift settles, without a write, the members that are kept or already going.
 func (g *gate) sift(ctx context.Context) {
-	for _, t := range deleteOrder() {
-		stage := filter(inTiers(g.doomed, t), (*member).undecided)
+	if len(g.doomed) == 0 {
+		return
+	}
+	for _, at := range deleteOrder(g.doomed) {
+		stage := filter(filter(g.doomed, at.has), (*member).undecided)
 		if len(stage) > 0 {
 			needed := g.needed()
 			g.op.each(stage, func(m *member) { g.judge(ctx, m, needed) })
@@ -118,19 +131,29 @@ func (g *gate) refresh(ctx context.Context) {
 // from starting.
 func (g *gate) remove(ctx context.Context) error {
 	var unawaited []*member
-	for _, t := range deleteOrder() {
-		stage := inTiers(g.doomed, t)
+	order := deleteOrder(g.doomed)
+	for i, at := range order {
+		stage := filter(g.doomed, at.has)
 		if err := g.removeStage(ctx, stage); err != nil {
 			return err
 		}
 		// Their operator, or their conversion webhook, must stay for what could not be read.
-		if t == customResources && g.found.cannotRead(isCustom) {
+		if at.tier == customResources && g.found.cannotRead(isCustom) {
 			return g.found.failure()
 		}
-		needsOperator := t == customResources || t == definitions
-		if !needsOperator || !g.hasWork() {
-			unawaited = append(unawaited, stage...)
-		} else if err := g.awaitGone(ctx, stage); err != nil {
+		unawaited = append(unawaited, stage...)
+		endsWave := i+1 < len(order) && order[i+1].wave != at.wave
+		var err error
+		switch {
+		case !g.hasWork():
+		case endsWave:
+			err = g.awaitGone(ctx, unawaited)
+			unawaited = nil
+		case at.tier == customResources || at.tier == definitions: // they may need their operator
+			err = g.awaitGone(ctx, stage)
+			unawaited = unawaited[:len(unawaited)-len(stage)]
+		}
+		if err != nil {
 			return err
 		}
 	}

@@ -55,7 +55,7 @@ func List(ctx context.Context, cluster *Cluster, namespace string) (ids []ID, er
 		return nil, fmt.Errorf("list bundles in %q: %w", namespace, err)
 	}
 	for _, parent := range parents {
-		id := ID{parent.GetNamespace(), strings.TrimPrefix(parent.GetName(), parentPrefix)}
+		id := idOf(parent)
 		annotations := parent.GetAnnotations()
 		ours := parent.GetLabels()[idLabel] == id.applySet() && strings.HasPrefix(annotations[toolingAnnotation], "kubekeep/")
 		if ours && annotations[deletedAnnotation] != "true" {

@@ -2,11 +2,13 @@ package bundle
 
 import (
 	"fmt"
+	"strings"
 
 	"k8s.io/apimachinery/pkg/util/validation"
 
 	"github.com/kubekeep/kubekeep/internal/childset"
 	"github.com/kubekeep/kubekeep/internal/kinds"
+	"github.com/kubekeep/kubekeep/internal/object"
 	"github.com/kubekeep/kubekeep/labels"
 )
 
@@ -51,6 +53,11 @@ func (id ID) validate() error {
 }
 
 func (id ID) parentName() string { return parentPrefix + id.Name }
+
+// idOf returns the ID that would have this parent.
+func idOf(parent object.Object) ID {
+	return ID{parent.GetNamespace(), strings.TrimPrefix(parent.GetName(), parentPrefix)}
+}
 
 func (id ID) manager() string { return labels.Value(parentPrefix + id.Namespace + "." + id.Name) }
 

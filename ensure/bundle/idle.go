@@ -19,11 +19,11 @@ import (
 // nothing is ever written or deleted on the word of the watch.
 func (in *install) idle(ctx context.Context, watch *mirror.Mirror) bool {
 	last, _ := in.cluster.lastCalls.calls.Get(in.id)
-	usable := ctx.Err() == nil && !in.options.dryRun && !slices.ContainsFunc(in.members, (*member).failed)
+	usable := ctx.Err() == nil && !in.options.dryRun && len(in.late) == 0 && !slices.ContainsFunc(in.members, (*member).failed)
 	if !usable || !last.covers(in) {
 		return false
 	}
-	if !in.lookUp(watch, last) || !in.recordFits(watch, last) || !in.allInSync() || !in.allReady() {
+	if !in.lookUp(watch, last) || !in.recordFits(watch, last) || !in.runsAreSettled() || !in.allInSync() || !in.allReady() {
 		return false
 	}
 	if in.options.prune && !in.nothingToPrune(ctx, watch, last) {
@@ -47,6 +47,9 @@ func (in *install) reportInSync() {
 		if m.job.Settings.CreateOnly {
 			m.change.Action = ensure.Exists
 		}
+		if m.resting {
+			m.change.Action = m.inSync
+		}
 		m.outcome = apply.Outcome{Action: m.change.Action, Object: m.live}
 		in.announce(m)
 	}
@@ -57,8 +60,12 @@ func (in *install) reportInSync() {
 func (in *install) lookUp(watch *mirror.Mirror, last *lastCall) (found bool) {
 	found = true
 	for _, m := range in.located {
-		if kind := watch.Follow(m.place, memberLabel); kind != nil {
+		kind := watch.Follow(m.place, memberLabel)
+		if kind != nil {
 			m.entry = kind.Get(m.place.Namespace, m.name())
+		}
+		if kind != nil && m.entry == nil && m.runsOnce() { // the parent says whether it is missed
+			continue
 		}
 		entry := m.entry
 		if entry == nil || entry.Set != in.applySet || metadataOnly(entry.Object) || !last.shows(m.identity(), entry.Object) {
@@ -82,7 +89,7 @@ func (in *install) recordFits(watch *mirror.Mirror, last *lastCall) bool {
 	}
 	var err error
 	in.record, err = in.parent.decode(entry.Object)
-	if err != nil || in.record.claim != "" || in.record.deleted || in.mustSupersede() {
+	if err != nil || in.record.claim != "" || in.record.deleted || in.record.installing || in.mustSupersede() {
 		return false
 	}
 	return !slices.ContainsFunc(in.located, func(m *member) bool {
@@ -95,12 +102,18 @@ func (in *install) allInSync() bool {
 	var config fingerprint.Sum
 	if in.options.restartOnChange {
 		for _, m := range in.located {
-			if isConfig(m) {
+			if isConfig(m) && m.entry != nil {
 				config = config.Text(m.name()).Text(m.entry.Content.Version)
 			}
 		}
 	}
 	for _, m := range in.located {
+		if m.resting {
+			continue
+		}
+		if m.entry == nil {
+			return false
+		}
 		given := in.fingerprintOf(m, config)
 		verdict := m.entry.Content.Verdict.Load()
 		known := verdict != nil && verdict.Given == given && (verdict.Expires.IsZero() || time.Now().Before(verdict.Expires))
@@ -116,7 +129,7 @@ func (in *install) allInSync() bool {
 
 // fingerprintOf covers all that a member's verdict depends on, but for its live object.
 func (in *install) fingerprintOf(m *member, config fingerprint.Sum) fingerprint.Sum {
-	sum := m.job.Settings.Fingerprint().Value(m.source)
+	sum := m.job.Settings.Fingerprint().Value(m.source).Number(uint64(m.wave.number))
 	if m.allowDataLoss { // it decides whether a child gets a reference
 		sum = sum.Number(2)
 	}
@@ -149,7 +162,9 @@ func (in *install) compare(m *member, given fingerprint.Sum) *mirror.Verdict {
 // allReady reports whether the call would wait for nothing.
 func (in *install) allReady() bool {
 	return !slices.ContainsFunc(in.located, func(m *member) bool {
-		if m.job.Settings.Ready == nil && m.tier != definitions {
+		isLater := func(other *member) bool { return other.wave.compare(m.wave) > 0 }
+		awaited := m.job.Settings.Ready != nil || m.tier == definitions || (m.runsToEnd() && slices.ContainsFunc(in.located, isLater))
+		if m.resting || !awaited {
 			return false
 		}
 		pending, err := m.line().readiness()
@@ -166,18 +181,23 @@ func (in *install) nothingToPrune(ctx context.Context, watch *mirror.Mirror, las
 			return false
 		}
 		here := kind.Count(in.applySet, at.Namespace)
-		if here == 0 { // the place is to be dropped
+		if here == 0 && !slices.ContainsFunc(in.located, func(m *member) bool { return scopeOf(m.place) == scopeOf(at) }) { // the place is to be dropped
 			return false
 		}
 		count += here
 	}
-	if last != nil && count < len(in.located)+last.kept {
+	for _, m := range in.located {
+		if m.live != nil {
+			count--
+		}
+	}
+	if last != nil && count < last.kept {
 		return false
 	}
-	if count == len(in.located) {
+	if count == 0 {
 		return true
 	}
-	if in.complete() != nil {
+	if in.complete(in.located) != nil {
 		return false
 	}
 	given := sets.New[identity]()

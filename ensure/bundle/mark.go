@@ -51,8 +51,8 @@ func (in *install) needsMark(m *member) bool { return len(in.missingMarks(m)) > 
 
 // mark runs in the Secret's stage, so before any workload of the call can use it.
 func (in *install) mark(ctx context.Context, m *member) error {
-	if in.family != nil {
-		if err := in.labelExisting(ctx, m); err != nil {
+	if in.needsLabel(m) {
+		if err := in.label(ctx, m); err != nil {
 			return fmt.Errorf("label: %w", err)
 		}
 	}

@@ -22,6 +22,7 @@ type member struct {
 	change Change
 	place  resource.Place
 	tier   tier
+	wave   wave
 	// live is the object as last seen. It is nil if there was none.
 	live object.Object
 	// entry is the watch's, if live has come from there.
@@ -43,6 +44,9 @@ type member struct {
 	// mustRead means that live will not do as the start of a write.
 	mustRead bool
 	outcome  apply.Outcome
+	hook     hook
+	// resting means that it has had its one run, or is to have none, and is left as it is.
+	resting bool
 	// link is for a member of a child set.
 	link link
 }
@@ -83,11 +87,11 @@ func (m *member) written() bool {
 	return action == ensure.Created || action == ensure.Updated || action == ensure.Recreated
 }
 
-// skipUnserved settles an optional member whose kind is not served.
-func (m *member) skipUnserved() {
+// skip settles a member that is not meant to be written.
+func (m *member) skip(reason string) {
 	m.outcome.Action = Skipped
 	m.change.Action = Skipped
-	m.change.Reason = "its kind is not served"
+	m.change.Reason = reason
 }
 
 // fail does nothing if err is nil.
@@ -133,7 +137,10 @@ func (m *member) line() Change {
 	if !gone {
 		change.live = m.live
 	}
-	change.settings = m.job.Settings
+	if m.job.Settings != nil {
+		change.given = true
+		change.ownCheck = ownCheckOf(m)
+	}
 	change.entry = m.entry
 	return change
 }

@@ -110,7 +110,7 @@ func (in *install) retryRefused(ctx context.Context) error {
 	if len(members) == 0 || len(backends) == 0 {
 		return nil
 	}
-	if in.awaitReady(ctx, backends) != nil {
+	if in.awaitReady(ctx, backends, askedFor) != nil {
 		return errStageFailed
 	}
 	if err := in.reclaim(ctx); err != nil {
@@ -118,6 +118,20 @@ func (in *install) retryRefused(ctx context.Context) error {
 	}
 	in.writeAgain(ctx, members, true)
 	return nil
+}
+
+// mendFromLaterWaves is for a wave that the bundle's own webhook refuses. It writes, out of
+// turn, the existing webhook configurations of the later waves. Their workloads must wait:
+// nothing says which is the webhook's, and the others depend on this wave.
+func (in *install) mendFromLaterWaves(ctx context.Context, isHere func(*member) bool) {
+	refused := func(m *member) bool { return isHere(m) && in.refusedByOwnAdmission(ctx, m.change.Err) }
+	if in.options.dryRun || !slices.ContainsFunc(in.located, refused) {
+		return
+	}
+	menders := filter(in.located, func(m *member) bool { return m.undecided() && m.live != nil && m.tier == webhooks })
+	if in.writeStages(ctx, menders) == nil && slices.ContainsFunc(menders, (*member).written) {
+		in.writeAgain(ctx, filter(in.located, refused), true)
+	}
 }
 
 // writeAgain keeps trying for a few seconds if something has just been mended.
@@ -163,7 +177,7 @@ func (in *install) mend(ctx context.Context, refusal error) (changed bool, err e
 	}
 	recorded := filter(in.located, func(m *member) bool {
 		_, known := in.record.places[scopeOf(m.place)]
-		return known
+		return known && !m.runsOnce() // nothing could record its run
 	})
 	err = in.claim.fence.waive(func() error {
 		if in.writeStages(ctx, recorded) != nil {

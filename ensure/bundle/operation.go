@@ -37,6 +37,10 @@ type operation struct {
 	waits int
 	// intent, if set, returns a digest of the names of the objects that the call gives.
 	intent func() string
+	// atRelease, if set, adds to the record what the call has done by then.
+	atRelease func(*record)
+	// latePlaces must be in the record under the next claim.
+	latePlaces places
 	// searchFailed is set if a search for members has passed over a kind that was down.
 	searchFailed bool
 	// controllers holds the UIDs of the controllers that the call names.

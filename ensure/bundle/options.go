@@ -2,6 +2,7 @@ package bundle
 
 import (
 	"errors"
+	"fmt"
 	"reflect"
 	"slices"
 
@@ -23,6 +24,8 @@ type options struct {
 	prune, adopt, allowDataLoss, waitReady, waitGone, dryRun, rollback, restartOnChange bool
 
 	rules       []rule
+	waveOf      func(ensure.Object) int
+	adoptFrom   []ID
 	scheme      *runtime.Scheme
 	progress    func(Change)
 	concurrency int
@@ -46,6 +49,11 @@ func newOptions(opts []Option) (options, error) {
 	}
 	if o.concurrency < 1 {
 		return o, errors.New("the concurrency is less than 1")
+	}
+	for _, id := range o.adoptFrom {
+		if err := id.validate(); err != nil {
+			return o, fmt.Errorf("AdoptFrom: %w", err)
+		}
 	}
 	return o, nil
 }
@@ -88,7 +96,21 @@ func Prune() Option { return func(o *options) { o.prune = true } }
 // ensure.ErrNotOwned, as another bundle's members always do. It also lets a prune
 // or a delete remove an object that has the member label but that this bundle
 // never wrote, as after a restore from a backup.
+//
+// An object that is taken in brings the fields that Helm, kubectl's apply, create or
+// replace, or Flux wrote, as by ensure.TakeOver. Those that the given object lacks go.
 func Adopt() Option { return func(o *options) { o.adopt = true } }
+
+// AdoptFrom takes those of the given objects that are members of another bundle, with the
+// fields that it wrote. That bundle may have been deleted. It no longer prunes or deletes
+// them, and fails if it is still given them.
+func AdoptFrom(id ID) Option { return func(o *options) { o.adoptFrom = append(o.adoptFrom, id) } }
+
+// Waves writes the objects in the order of the numbers that wave gives them, lowest first.
+// A wave is ready, in the sense of ensure.WaitReady, before the next one is written, and
+// deletion runs backwards. Namespaces and CRDs come first whatever their number. After the
+// first wave, an object's kind may be one that an earlier wave is yet to define.
+func Waves(wave func(ensure.Object) int) Option { return func(o *options) { o.waveOf = wave } }
 
 // AllowDataLoss lets a prune, a delete, a rollback, a cleanup or a recreate remove
 // what holds data: a Namespace, a CustomResourceDefinition, a PersistentVolume, a

@@ -28,14 +28,17 @@ const (
 	// placesKey is the parent's data key. The KEP's annotations give only all kinds
 	// times all namespaces.
 	placesKey = "places"
+	// ranKey is the data key for the members that are written once.
+	ranKey = "ran"
 
-	revisionAnnotation = "kubekeep/revision"
-	claimAnnotation    = "kubekeep/claim"
-	waiterAnnotation   = "kubekeep/waiter"
-	deletedAnnotation  = "kubekeep/deleted"
+	revisionAnnotation   = "kubekeep/revision"
+	claimAnnotation      = "kubekeep/claim"
+	waiterAnnotation     = "kubekeep/waiter"
+	deletedAnnotation    = "kubekeep/deleted"
+	installingAnnotation = "kubekeep/installing"
 )
 
-// record is what one version of the parent says. Its places are never changed,
+// record is what one version of the parent says. Its maps are never changed,
 // only replaced.
 type record struct {
 	// stored is nil while there is no parent.
@@ -45,10 +48,19 @@ type record struct {
 	revision string
 	// claim is "<token> <renewals>" while a call holds it.
 	claim string
-	// waiter is a digest of the member names of a call that may yet delete or undo.
+	// waiter is a digest of the members of a call that may yet write, delete or undo.
 	waiter string
 	// deleted means that the bundle is gone, but for the members that were kept.
 	deleted bool
+	// installing means that the first install of a bundle with hooks has not finished.
+	installing bool
+	ran        runs
+}
+
+func (r *record) markDeleted() {
+	r.deleted = true
+	r.installing = false
+	r.ran = nil
 }
 
 func (r record) exists() bool { return r.stored != nil }
@@ -61,7 +73,8 @@ func (r record) holder() string {
 // says reports whether both records say the same.
 func (r record) says(other record) bool {
 	return r.exists() == other.exists() && r.revision == other.revision && r.claim == other.claim &&
-		r.waiter == other.waiter && r.deleted == other.deleted && maps.Equal(r.places, other.places)
+		r.waiter == other.waiter && r.deleted == other.deleted && r.installing == other.installing &&
+		maps.Equal(r.places, other.places) && maps.Equal(r.ran, other.ran)
 }
 
 // parent is the ConfigMap that holds a bundle's record.
@@ -100,15 +113,18 @@ func (p parent) decode(live object.Object) (record, error) {
 	if err != nil {
 		return record{}, err
 	}
-	recorded, err := parsePlaces(stored.Data[placesKey])
+	recorded, placesErr := parsePlaces(stored.Data[placesKey])
+	ran, ranErr := parseRuns(stored.Data[ranKey])
 	return record{
-		stored:   stored,
-		places:   recorded,
-		revision: annotations[revisionAnnotation],
-		claim:    annotations[claimAnnotation],
-		waiter:   annotations[waiterAnnotation],
-		deleted:  annotations[deletedAnnotation] == "true",
-	}, err
+		stored:     stored,
+		places:     recorded,
+		revision:   annotations[revisionAnnotation],
+		claim:      annotations[claimAnnotation],
+		waiter:     annotations[waiterAnnotation],
+		deleted:    annotations[deletedAnnotation] == "true",
+		installing: annotations[installingAnnotation] == "true",
+		ran:        ran,
+	}, errors.Join(placesErr, ranErr)
 }
 
 func (p parent) encode(r record) ([]byte, error) {
@@ -126,6 +142,10 @@ func (p parent) encode(r record) ([]byte, error) {
 	cm.ManagedFields = nil // the server keeps its own
 	cm.Labels = labels.Merge(cm.Labels, labels.Set{idLabel: p.id.applySet()})
 	cm.Data = labels.Merge(cm.Data, labels.Set{placesKey: r.places.String()})
+	delete(cm.Data, ranKey)
+	if len(r.ran) > 0 {
+		cm.Data[ranKey] = r.ran.String()
+	}
 	cm.Annotations = labels.Merge(cm.Annotations, labels.Set{
 		toolingAnnotation:    tooling,
 		kindsAnnotation:      strings.Join(sets.List(groupKinds), ","),
@@ -141,6 +161,7 @@ func (p parent) encode(r record) ([]byte, error) {
 	annotateIf(r.claim != "", claimAnnotation, r.claim)
 	annotateIf(r.waiter != "", waiterAnnotation, r.waiter)
 	annotateIf(r.deleted, deletedAnnotation, "true")
+	annotateIf(r.installing, installingAnnotation, "true")
 	return json.Marshal(cm)
 }
 

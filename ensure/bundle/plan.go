@@ -31,11 +31,13 @@ func (in *install) plan(ctx context.Context) (work bool, err error) {
 	if err := in.checkServed(ctx); err != nil {
 		return false, err
 	}
+	in.planRuns()
 	if err := in.planMembers(ctx, in.located); err != nil {
 		return false, err
 	}
 	work = slices.ContainsFunc(in.located, in.needsWrite) || !in.recordAtStart().says(in.record)
 
+	work = work || len(in.late) > 0 || in.record.installing
 	in.stale = in.newGate(in.notGiven(in.found.others), in.located, in.found)
 	if in.options.prune {
 		in.stale.pruning = true
@@ -54,6 +56,7 @@ func (in *install) planMembers(ctx context.Context, members []*member) error {
 	}
 	for _, m := range members {
 		if m.failed() && !errors.Is(m.change.Err, ensure.ErrTerminating) {
+			in.nameOtherBundles(ctx, members)
 			return failures(in.members)
 		}
 	}
@@ -61,9 +64,10 @@ func (in *install) planMembers(ctx context.Context, members []*member) error {
 }
 
 // mustSupersede reports whether a call with other objects is waiting, and would go
-// on to delete some of these although they need no write now.
+// on to delete or overwrite some of these although they need no write now.
 func (in *install) mustSupersede() bool {
-	return in.record.waiter != "" && in.record.waiter != in.namesDigest()
+	waiter := in.record.waiter
+	return waiter != "" && waiter != in.namesDigest() && waiter != in.bodiesDigest
 }
 
 func (in *install) namesDigest() string {
@@ -112,7 +116,7 @@ func (in *install) hasMembers() bool {
 }
 
 // checkServed refuses a version that is not served and that no member defines. It
-// skips the members that are optional.
+// skips or puts off the members that can do without.
 func (in *install) checkServed(ctx context.Context) error {
 	for _, l := range in.found.listings {
 		at, given := in.wanted[scopeOf(l.place)]
@@ -124,9 +128,7 @@ func (in *install) checkServed(ctx context.Context) error {
 		err = cmp.Or[error](err, &meta.NoKindMatchError{GroupKind: at.GroupKind(), SearchedVersions: []string{at.Version}})
 		here := filter(in.located, func(m *member) bool { return m.place == at })
 		for _, m := range here {
-			if m.job.Settings.Optional && l.unserved && meta.IsNoMatchError(err) {
-				m.skipUnserved()
-			} else {
+			if !meta.IsNoMatchError(err) || !in.doWithoutKind(m) {
 				m.fail(err)
 			}
 		}
@@ -144,6 +146,10 @@ func (in *install) planOne(ctx context.Context, m *member) {
 	m.change.Action = ""
 	m.change.Err = nil
 	m.inSync = ""
+	if m.resting {
+		m.fail(in.planResting(m))
+		return
+	}
 	// A dry run cannot have a new version served, and so compares with the old one.
 	m.mustRead = m.readErr != nil || (inOtherVersion(m) && !m.job.Settings.DryRun)
 	var err error
@@ -173,7 +179,7 @@ func inOtherVersion(m *member) bool {
 
 func (in *install) needsWrite(m *member) bool {
 	onlyPreviewed := m.job.Settings.DryRun && !in.options.dryRun
-	return !m.failed() && !onlyPreviewed && (m.inSync == "" || in.needsMark(m))
+	return !m.failed() && !onlyPreviewed && (m.inSync == "" || in.needsMark(m) || in.needsLabel(m))
 }
 
 // notGiven returns those of the labelled objects that are not among the given ones.
@@ -195,6 +201,8 @@ func (in *install) recordAtStart() record {
 	r := in.record
 	r.places = r.places.with(in.lost).with(in.wanted)
 	r.deleted = false
+	r.installing = in.installing
+	r.ran = in.withRuns(r.ran)
 	return r
 }
 
@@ -217,7 +225,7 @@ func (in *install) start(ctx context.Context) error {
 	}
 	// With no parent to compare, a whole install and Delete may have passed unseen.
 	for _, m := range in.located {
-		if unguarded && m.live != nil {
+		if unguarded && m.live != nil && !m.resting {
 			m.inSync = ""
 			m.mustRead = true
 		}

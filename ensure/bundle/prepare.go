@@ -49,14 +49,14 @@ func (in *install) prepare(ctx context.Context, objects []ensure.Object) error {
 }
 
 // complete gives the members their bodies and clients.
-func (in *install) complete() error {
-	in.buildBodies()
-	if failures(in.located) != nil {
+func (in *install) complete(members []*member) error {
+	in.buildBodies(members)
+	if failures(members) != nil {
 		return failures(in.members)
 	}
 	in.wanted = placesOf(in.located)
 	clients := map[resource.Place]resource.Client{}
-	for _, m := range in.located {
+	for _, m := range members {
 		if clients[m.place] == nil {
 			clients[m.place] = in.client(m.place, resource.Typed)
 		}
@@ -103,24 +103,11 @@ func (in *install) identify(objects []ensure.Object) error {
 		m := in.newMember(resource.Place{GroupVersionKind: gvk, Namespace: obj.GetNamespace()}, obj.GetName())
 		m.source = obj
 		m.job.Settings = settings
+		m.fail(in.placeInWave(m))
 		m.allowDataLoss = m.allowDataLoss || (settings.AllowDataLoss && !settings.Recreate)
 		in.members = append(in.members, m)
 	}
-	return nil
-}
-
-// guard says whether an existing object may be written.
-func (op *operation) guard(live object.Object) error {
-	set, labelled := live.GetLabels()[memberLabel]
-	switch {
-	case set == op.applySet:
-		return nil
-	case labelled:
-		return fmt.Errorf("%w: it is a member of another bundle, by its label %s=%s", ensure.ErrNotOwned, memberLabel, set)
-	case op.options.adopt || object.WrittenBy(live, op.manager): // a member whose label was removed
-		return nil
-	}
-	return fmt.Errorf("%w: it exists and is not a member; adopt it to take it in", ensure.ErrNotOwned)
+	return failures(in.members)
 }
 
 // locate finds each member's place. A kind that the bundle itself defines is taken
@@ -132,7 +119,8 @@ func (in *install) locate(ctx context.Context) error {
 		err     error
 	}
 	lookups := map[schema.GroupVersionKind]lookup{}
-	for _, crd := range inTiers(in.members, definitions) {
+	written := filter(in.members, (*member).undecided)
+	for _, crd := range inTiers(written, definitions) {
 		outline, err := tree.Outline(crd.source, "schema")
 		if err != nil {
 			crd.fail(err)
@@ -144,27 +132,20 @@ func (in *install) locate(ctx context.Context) error {
 		}
 	}
 	unserved := false
-	for _, m := range in.members {
+	for _, m := range written {
 		found, known := lookups[m.place.GroupVersionKind]
 		if !known {
 			found.mapping, found.err = in.resolveInTime(ctx, m)
 			lookups[m.place.GroupVersionKind] = found
 		}
-		if m.job.Settings.Optional && meta.IsNoMatchError(found.err) {
-			m.skipUnserved()
-			continue
-		}
-		if found.err != nil {
+		switch {
+		case found.err == nil:
+			in.locateAt(m, found.mapping)
+		case meta.IsNoMatchError(found.err) && in.doWithoutKind(m):
+		default:
 			m.fail(found.err)
 			unserved = unserved || meta.IsNoMatchError(found.err)
-			continue
 		}
-		m.place = resource.PlaceOf(found.mapping, cmp.Or(m.place.Namespace, in.id.Namespace))
-		m.change.Namespace = m.place.Namespace
-		if m.place.Namespace == "" && found.mapping.Scope.Name() == meta.RESTScopeNameNamespace {
-			m.fail(errors.New("it needs a namespace, as its parent has none"))
-		}
-		in.located = append(in.located, m)
 	}
 	if unserved {
 		return failures(in.members)
@@ -172,10 +153,32 @@ func (in *install) locate(ctx context.Context) error {
 	return nil
 }
 
+func (in *install) locateAt(m *member, mapping meta.RESTMapping) {
+	m.place = resource.PlaceOf(mapping, cmp.Or(m.place.Namespace, in.id.Namespace))
+	m.change.Namespace = m.place.Namespace
+	if m.place.Namespace == "" && mapping.Scope.Name() == meta.RESTScopeNameNamespace {
+		m.fail(errors.New("it needs a namespace, as its parent has none"))
+	}
+	in.located = append(in.located, m)
+}
+
+// doWithoutKind skips or puts off a member whose kind is not served, if it may.
+func (in *install) doWithoutKind(m *member) bool {
+	switch {
+	case m.job.Settings.Optional:
+		m.skip("its kind is not served")
+	case in.mayComeLate(m):
+		in.late = append(in.late, m)
+	default:
+		return false
+	}
+	return true
+}
+
 func (in *install) resolveInTime(ctx context.Context, m *member) (meta.RESTMapping, error) {
 	ctx, cancel := within(ctx, readTimeout(ctx, m.place))
 	defer cancel()
-	if m.job.Settings.Optional {
+	if m.job.Settings.Optional || (!in.mayWait() && in.mayComeLate(m)) {
 		return in.cluster.resolveOptional(ctx, m.place.GroupVersionKind)
 	}
 	return in.cluster.resolve(ctx, m.place.GroupVersionKind)
@@ -189,6 +192,8 @@ func (in *install) checkNames() {
 	for i, m := range in.members {
 		earlier, twice := first[m.identity()]
 		switch {
+		case m.hook.never: // it may share the name of one that is written
+			continue
 		case m.failed():
 		case twice:
 			m.fail(fmt.Errorf("it is given twice, as objects[%d] and objects[%d]", earlier, i))
@@ -207,9 +212,9 @@ func (in *install) checkNames() {
 	}
 }
 
-func (in *install) buildBodies() {
-	batch.Each(len(in.located), runtime.GOMAXPROCS(0), func(i int) {
-		if m := in.located[i]; !m.failed() {
+func (in *install) buildBodies(members []*member) {
+	batch.Each(len(members), runtime.GOMAXPROCS(0), func(i int) {
+		if m := members[i]; !m.failed() {
 			m.fail(in.buildBody(m))
 		}
 	})
@@ -217,6 +222,7 @@ func (in *install) buildBodies() {
 
 func (in *install) buildBody(m *member, more ...apply.Annotation) error {
 	settings := m.job.Settings
+	more = append(more, m.wave.annotations()...)
 	guard := in.guard
 	if in.family != nil {
 		var mention []apply.Annotation
@@ -229,14 +235,15 @@ func (in *install) buildBody(m *member, more ...apply.Annotation) error {
 		return err
 	}
 	m.job = apply.Job{
-		Body:        body,
-		Settings:    m.job.Settings,
-		Client:      m.job.Client,
-		Memo:        in.cluster.memo,
-		SoleManager: true,
-		NoWait:      !in.mayWait(),
-		Guard:       guard,
-		Offline:     m.job.Offline,
+		Body:         body,
+		Settings:     m.job.Settings,
+		Client:       m.job.Client,
+		Memo:         in.cluster.memo,
+		SoleManager:  true,
+		NoWait:       !in.mayWait(),
+		Guard:        guard,
+		Offline:      m.job.Offline,
+		Predecessors: func(live object.Object) []string { return append(in.predecessorsOn(live), m.link.predecessors...) },
 	}
 	if body.Aggregates() {
 		m.tier = aggregatedRoles

@@ -131,6 +131,7 @@ func (op *operation) match(ctx context.Context, listings []*listing, members []*
 func (op *operation) foundMember(at resource.Place, live object.Object) *member {
 	m := op.newMember(at, live.GetName())
 	m.live = live
+	m.wave = storedWave(live)
 	if at.GroupKind() == kinds.ClusterRole && object.WrittenBy(live, "clusterrole-aggregation-controller") {
 		m.tier = aggregatedRoles
 	}

@@ -11,7 +11,6 @@ import (
 	"github.com/kubekeep/kubekeep/internal/kinds"
 	"github.com/kubekeep/kubekeep/internal/mirror"
 	"github.com/kubekeep/kubekeep/internal/object"
-	"github.com/kubekeep/kubekeep/internal/option"
 )
 
 // The actions that a bundle has besides those of package ensure.
@@ -36,7 +35,7 @@ type Change struct {
 	Changed []string
 	// Diff shows their old and new values, in a dry run only. A Secret's are masked.
 	Diff string
-	// Reason says why the object was [Kept], or [Skipped] on purpose.
+	// Reason says why the object was [Kept], or left alone on purpose.
 	Reason string
 	// Undone means that a rollback has reversed Action.
 	Undone bool
@@ -47,8 +46,11 @@ type Change struct {
 	live object.Object
 	// entry is the watch's, which may be of an earlier version.
 	entry *mirror.Entry
-	// settings are those of a given object.
-	settings *option.Settings
+	// heldBack says what a child that was not written is waiting for.
+	heldBack string
+	given    bool
+	// ownCheck is nil if the usual check of readiness holds for the object.
+	ownCheck readinessCheck
 }
 
 // String gives one line, such as "updated ConfigMap shop/settings: data.colour".
@@ -77,7 +79,7 @@ func (c Change) name() string { return kinds.Describe(c.GVK.Kind, c.Namespace, c
 
 func (c Change) notable() bool {
 	untouched := c.Action == ensure.Unchanged || c.Action == ensure.Exists || c.Action == Skipped
-	return c.Err != nil || c.Reason != "" || !untouched
+	return c.Err != nil || (c.Action == Skipped && c.Reason != "") || !untouched
 }
 
 // Report is what a call did, also when it failed.

@@ -47,11 +47,16 @@ func (in *install) configOf(m *member) []*member {
 	})
 	var found []*member
 	for _, ref := range m.job.Body.ReferencedConfig() {
-		if config := in.config[identity{ref.Kind, m.place.Namespace, ref.Name}]; config != nil {
+		if config := in.config[identity{ref.Kind, m.place.Namespace, ref.Name}]; config != nil && !comesAfter(config, m) {
 			found = append(found, config)
 		}
 	}
 	return found
+}
+
+// comesAfter reports whether config does not exist, and will not by the workload's turn.
+func comesAfter(config, workload *member) bool {
+	return config.live == nil && (config.resting || config.wave.compare(workload.wave) > 0)
 }
 
 // stampPods builds a workload's body again, with the digest of its config as last seen.

@@ -1,6 +1,8 @@
 package bundle
 
 import (
+	"slices"
+
 	"k8s.io/apimachinery/pkg/runtime/schema"
 
 	"github.com/kubekeep/kubekeep/internal/kinds"
@@ -47,16 +49,41 @@ func tierOf(gvk schema.GroupVersionKind) tier {
 	return configuration
 }
 
-// writeOrder has webhooks last, as one that fails closed would refuse the
-// objects that its own backend needs.
+// writeOrder is that within a wave. It has webhooks last, as one that fails closed would
+// refuse the objects that its own backend needs.
 func writeOrder() [][]tier {
 	return [][]tier{{namespaces, definitions}, {foundations, aggregatedRoles}, {configuration}, {workloads, customResources}, {apiServices, webhooks}}
 }
 
-// deleteOrder has custom resources, and with their CRDs other people's, go while
-// the operator that finalizes them still runs.
-func deleteOrder() []tier {
-	return []tier{webhooks, customResources, definitions, apiServices, workloads, configuration, aggregatedRoles, foundations, namespaces}
+// comesFirst is true of the tiers that belong to no wave.
+func (t tier) comesFirst() bool { return t == namespaces || t == definitions }
+
+// stage is a tier of one wave.
+type stage struct {
+	wave wave
+	tier tier
+}
+
+func (s stage) has(m *member) bool {
+	return m.tier == s.tier && (m.tier.comesFirst() || m.wave == s.wave)
+}
+
+// deleteOrder goes through the waves backwards. It has custom resources, and with their
+// CRDs other people's, go while the operator that finalizes them still runs.
+func deleteOrder(members []*member) (order []stage) {
+	waves := wavesOf(members)
+	if len(waves) == 0 {
+		waves = []wave{{}}
+	}
+	lastWithResources := append(wavesOf(inTiers(members, customResources)), waves[len(waves)-1])[0]
+	for _, w := range slices.Backward(waves) {
+		for _, t := range []tier{webhooks, customResources, definitions, apiServices, workloads, configuration, aggregatedRoles, foundations} {
+			if t != definitions || w == lastWithResources {
+				order = append(order, stage{w, t})
+			}
+		}
+	}
+	return append(order, stage{waves[0], namespaces})
 }
 
 // inTiers returns the members of these tiers, one tier after another.

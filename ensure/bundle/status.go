@@ -32,10 +32,12 @@ func (c Change) Pending() (string, error) {
 	switch {
 	case c.Err != nil:
 		return "", c.Err
-	case c.settings == nil: // it was not given
+	case !c.given:
 		return "", nil
-	case c.Action == Skipped && c.Reason != "":
+	case c.Reason != "" && (c.Action == Skipped || c.Action == ensure.Unchanged): // it was left alone on purpose
 		return "", nil
+	case c.heldBack != "":
+		return c.heldBack, nil
 	case c.live == nil || c.Action == Skipped || c.Undone:
 		return "not written", nil
 	}
@@ -44,8 +46,8 @@ func (c Change) Pending() (string, error) {
 
 // readiness judges each version that the watch holds only until it is ready.
 func (c Change) readiness() (string, error) {
-	if c.settings.ReadyType != nil {
-		return c.settings.Ready(c.live, c.GVK)
+	if c.ownCheck != nil {
+		return c.ownCheck(c.live, c.GVK)
 	}
 	watched := c.entry != nil && c.entry.Object == c.live
 	if watched && c.entry.Ready.Load() {

@@ -7,6 +7,8 @@ import (
 	"slices"
 	"time"
 
+	"k8s.io/apimachinery/pkg/util/sets"
+
 	"github.com/kubekeep/kubekeep/ensure"
 	"github.com/kubekeep/kubekeep/internal/await"
 	"github.com/kubekeep/kubekeep/internal/batch"
@@ -25,6 +27,8 @@ type undoing struct {
 	// says that there was no such bundle.
 	recorded   places
 	wasDeleted bool
+	// unfinished holds the run-once members that must run again if they are undone.
+	unfinished sets.Set[identity]
 }
 
 func (in *install) newUndoing(op *operation) *undoing {
@@ -32,6 +36,7 @@ func (in *install) newUndoing(op *operation) *undoing {
 		operation:  op,
 		unsure:     placesOf(filter(in.located, func(m *member) bool { return m.outcome.Unconfirmed })),
 		recorded:   in.lost.with(in.before.places),
+		unfinished: sets.New[identity](),
 		wasDeleted: in.before.deleted || (!in.before.exists() && len(in.lost) == 0),
 	}
 	for _, m := range in.located {
@@ -39,6 +44,9 @@ func (in *install) newUndoing(op *operation) *undoing {
 			created := m.standIn()
 			created.uid = m.outcome.Object.GetUID()
 			u.created = append(u.created, created)
+			if m.runsOnce() && !m.hasSucceeded() {
+				u.unfinished.Insert(m.identity())
+			}
 		}
 	}
 	return u
@@ -50,6 +58,7 @@ func (m *member) standIn() *member {
 		change:        Change{GVK: m.change.GVK, Namespace: m.change.Namespace, Name: m.name()},
 		place:         m.place,
 		tier:          m.tier,
+		wave:          m.wave,
 		allowDataLoss: m.allowDataLoss,
 		announced:     true,
 	}
@@ -92,6 +101,8 @@ func (in *install) rollBack(ctx context.Context) error {
 		case result != nil:
 			m.change.Undone = !result.failed()
 			left = result.change.Err
+		case m.outcome.Action == ensure.Recreated && m.runsToEnd() && (m.hook.isHook() || hasTTL(m)):
+			continue // the run that it replaced is over
 		case m.outcome.Action == ensure.Recreated:
 			left = errors.New("the object that it replaced is gone")
 			errs = append(errs, fmt.Errorf("%s: %w", m.ref(), left))
@@ -127,7 +138,8 @@ func (in *install) cleanup(ctx context.Context) ensure.Cleanup {
 		return cleanup.None
 	}
 	shared := in.shared
-	in.intent = nil // it would keep every body alive
+	in.intent = nil // these would keep every body alive
+	in.atRelease = nil
 	return cleanup.UntilSuccess(func() error {
 		defer template.cluster.lastCalls.begin(template.id)(nil)
 		u := *template
@@ -184,9 +196,9 @@ func (u *undoing) run(ctx context.Context) error {
 		return err
 	}
 	g := u.readMembers(ctx)
-	for _, t := range deleteOrder() {
-		stage := u.undoTier(ctx, g, t)
-		if t == customResources {
+	for _, at := range deleteOrder(slices.Concat(u.created, u.updated)) {
+		stage := u.undoSome(ctx, g, at.has)
+		if at.tier == customResources {
 			letOperatorsFinish(ctx, g, stage)
 		}
 	}
@@ -196,14 +208,22 @@ func (u *undoing) run(ctx context.Context) error {
 	remaining := g.remaining().with(u.unsure).with(u.recorded)
 	return batch.Join(err, u.release(ctx, func(r *record) {
 		r.places = remaining
-		r.deleted = u.wasDeleted && err == nil && len(u.unsure) == 0
+		for _, m := range u.created {
+			if m.deleted() && u.unfinished.Has(m.identity()) {
+				r.ran = r.ran.with(m.identity(), due)
+			}
+		}
+		r.deleted = false
+		if u.wasDeleted && err == nil && len(u.unsure) == 0 {
+			r.markDeleted()
+		}
 	}))
 }
 
-// undoTier gives each member its error, and returns those that the call had created.
-func (u *undoing) undoTier(ctx context.Context, g *gate, t tier) []*member {
-	u.each(filter(inTiers(u.updated, t), (*member).undecided), func(m *member) { u.restore(ctx, m) })
-	stage := inTiers(u.created, t)
+// undoSome gives each member its error, and returns those that the call had created.
+func (u *undoing) undoSome(ctx context.Context, g *gate, some func(*member) bool) []*member {
+	u.each(filter(filter(u.updated, some), (*member).undecided), func(m *member) { u.restore(ctx, m) })
+	stage := filter(u.created, some)
 	_ = g.removeStage(ctx, stage)
 	return stage
 }
@@ -216,7 +236,7 @@ func (u *undoing) reclaimPastOwnWebhooks(ctx context.Context) error {
 		return err
 	}
 	_ = u.claim.fence.waive(func() error {
-		u.undoTier(ctx, u.readMembers(ctx), webhooks)
+		u.undoSome(ctx, u.readMembers(ctx), func(m *member) bool { return m.tier == webhooks })
 		return nil
 	})
 	for backoff := catchUp(); backoff.Steps > 0 && u.refusedByOwnAdmission(ctx, err); {

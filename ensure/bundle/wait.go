@@ -13,6 +13,7 @@ import (
 
 	"github.com/kubekeep/kubekeep/internal/await"
 	"github.com/kubekeep/kubekeep/internal/batch"
+	"github.com/kubekeep/kubekeep/internal/kinds"
 	"github.com/kubekeep/kubekeep/internal/object"
 	"github.com/kubekeep/kubekeep/internal/ready"
 	"github.com/kubekeep/kubekeep/internal/remote"
@@ -57,9 +58,37 @@ func (op *operation) awaitAll(ctx context.Context, waits awaited, form resource.
 	})
 }
 
+type readinessCheck = func(object.Object, schema.GroupVersionKind) (pending string, err error)
+
+// askedFor returns the check that the options ask for, or nil.
+func askedFor(m *member) readinessCheck {
+	if m.job.Settings.Ready == nil {
+		return nil
+	}
+	return checkOf(m)
+}
+
+// checkOf returns the member's own check, or else the usual one.
+func checkOf(m *member) readinessCheck {
+	if own := ownCheckOf(m); own != nil {
+		return own
+	}
+	return ready.Check
+}
+
+func ownCheckOf(m *member) readinessCheck {
+	switch {
+	case m.job.Settings.ReadyType != nil:
+		return m.job.Settings.Ready
+	case m.hook.isHook() && m.place.GroupKind() == kinds.Pod:
+		return ready.Finished
+	}
+	return nil
+}
+
 // addIfNotReady notes what the member waits for under this check, if there is one.
-func (w awaited) addIfNotReady(m *member, check func(object.Object, schema.GroupVersionKind) (string, error)) {
-	if check == nil || m.job.Settings.DryRun {
+func (w awaited) addIfNotReady(m *member, check readinessCheck) {
+	if check == nil || m.job.Settings.DryRun || m.resting {
 		return
 	}
 	pending, err := ready.Await(m.ref(), check, &m.live)
@@ -71,13 +100,13 @@ func (w awaited) addIfNotReady(m *member, check func(object.Object, schema.Group
 }
 
 // awaitReady first releases the claim: a fix must not queue behind a broken release.
-func (in *install) awaitReady(ctx context.Context, members []*member) error {
+func (in *install) awaitReady(ctx context.Context, members []*member, check func(*member) readinessCheck) error {
 	if !in.mayWait() {
 		return nil
 	}
 	waits := awaited{}
 	for _, m := range members {
-		waits.addIfNotReady(m, m.job.Settings.Ready)
+		waits.addIfNotReady(m, check(m))
 	}
 	if err := failures(members); err != nil || len(waits) == 0 {
 		return err

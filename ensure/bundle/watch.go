@@ -124,14 +124,19 @@ func (in *install) namesFingerprint() (sum fingerprint.Sum) {
 
 // shows reports whether live, from the watch, is at least as new as what the call left.
 func (c *lastCall) shows(id identity, live object.Object) bool {
-	return c == nil || c.versions == nil || object.AtLeast(live.GetResourceVersion(), c.versions[id])
+	if c == nil || c.versions == nil {
+		return true
+	}
+	return object.AtLeast(live.GetResourceVersion(), c.versions[id])
 }
 
 // left returns what a call of Ensure that has succeeded leaves for the watch to show.
 func (in *install) left() *lastCall {
 	left := &lastCall{versions: make(map[identity]string, len(in.located)+1), given: in.namesFingerprint(), pruned: in.options.prune}
 	for _, m := range in.located {
-		left.versions[m.identity()] = m.live.GetResourceVersion()
+		if m.live != nil {
+			left.versions[m.identity()] = m.live.GetResourceVersion()
+		}
 	}
 	left.versions[in.id.parent()] = in.record.stored.ResourceVersion
 	left.kept = len(filter(in.stale.doomed, (*member).kept))

@@ -20,17 +20,15 @@ import (
 	"github.com/kubekeep/kubekeep/internal/remote"
 )
 
-// write goes through the stages and waits for readiness.
+// write goes through the waves and waits for readiness.
 func (in *install) write(ctx context.Context) error {
-	err := in.writeStages(ctx, in.located)
-	if err == nil {
-		err = in.retryRefused(ctx)
-	}
+	err := in.writeWaves(ctx)
+	in.allWritten = err == nil && failures(in.members) == nil
 	for _, m := range filter(in.members, (*member).failed) {
 		in.announce(m)
 	}
-	if err == nil && failures(in.members) == nil {
-		return in.awaitReady(ctx, in.located)
+	if in.allWritten {
+		return in.awaitReady(ctx, in.located, askedFor)
 	}
 	if errors.Is(err, errStageFailed) {
 		err = nil
@@ -133,7 +131,7 @@ func (in *install) failsAlone(m *member) bool {
 // error lagging accepts. A nil lagging means that this is the member's first turn.
 func (in *install) writeOne(ctx context.Context, m *member, lagging func(error) bool) {
 	crd := in.crds[m.place.GroupVersionKind]
-	if crd != nil && crd.outcome.Action == ensure.Recreated { // its resources went with it
+	if crd != nil && crd.outcome.Action == ensure.Recreated && !m.resting { // its resources went with it
 		m.inSync = ""
 		m.mustRead = true
 	}
@@ -177,6 +175,7 @@ func (m *member) noteOutcome(outcome apply.Outcome) {
 func (in *install) runJob(ctx context.Context, m *member, lagging func(error) bool) (apply.Outcome, error) {
 	job := m.job
 	job.Settings = new(*m.job.Settings)
+	in.replaceIfRerun(m, &job)
 	job.Gate = func(ctx context.Context, live object.Object) error { return in.allowRecreate(ctx, m, live) }
 	if retriable := job.Settings.Retriable; retriable != nil {
 		// The caller's retries must not hold up the stages that may mend a webhook.

@@ -19,14 +19,17 @@ created Service default/main
 created StatefulSet default/main
 created PodDisruptionBudget default/main
 created ClusterRoleBinding store-operator:default:main
+skipped ServiceMonitor main: its kind is not served
 created Ingress default/main
 7 created, 0 updated, 0 unchanged, 0 deleted
 # nothing changes
 # a setting changes
 updated ConfigMap default/main: data.COLOUR
 updated StatefulSet default/main: spec.template.metadata.annotations.kubekeep/config.*
+skipped ServiceMonitor main: its kind is not served
 0 created, 2 updated, 5 unchanged, 0 deleted
 # the Ingress is switched off
+skipped ServiceMonitor main: its kind is not served
 deleted Ingress default/main
 0 created, 0 updated, 6 unchanged, 1 deleted
 # the Store is deleted

@@ -18,7 +18,8 @@ import (
 
 // The owner's annotation, its stamp, is the body's digest and then, each after a dot,
 // any notes. A note is a short digest that records how the body was fitted to the
-// object: a field that the server would not take, or an expression of the owner's own.
+// object: a field that the server would not take, an expression of the owner's own, or a
+// manager that has been taken over.
 
 func noteOn(subject ...any) string { return tree.Hash(subject)[:8] }
 
@@ -27,6 +28,21 @@ func (b *Body) stampOn(live object.Object) string { return live.GetAnnotations()
 func (b *Body) digestOn(live object.Object) string {
 	digest, _, _ := strings.Cut(b.stampOn(live), ".")
 	return digest
+}
+
+// PublicDigest returns the body's digest, or "" for a Secret, as it would let whoever sees
+// it guess the values.
+func (b *Body) PublicDigest() string {
+	if b.Ref.IsSecret() {
+		return ""
+	}
+	return b.digest
+}
+
+// WasWrittenTo reports whether the owner's last apply to live was of this very body. For a
+// Secret, any will do.
+func (b *Body) WasWrittenTo(live object.Object) bool {
+	return object.AppliedEntry(live.GetManagedFields(), b.owner.name) >= 0 && b.digestOn(live) == b.PublicDigest()
 }
 
 // draft is a body fitted to one live object, or to none.
@@ -98,11 +114,11 @@ func (d *draft) note(note string) {
 		d.notes = sets.New[string]()
 	}
 	d.notes.Insert(note)
-	d.setStamp(strings.Join(append([]string{d.body.digest}, sets.List(d.notes)...), "."))
+	d.setStamp(strings.Join(append([]string{d.body.PublicDigest()}, sets.List(d.notes)...), "."))
 }
 
 func (d *draft) setStamp(stamp string) {
-	tree.Map(tree.Map(d.own()["metadata"])["annotations"])[d.body.owner.digestKey] = stamp
+	tree.EnsureMap(tree.EnsureMap(d.own(), "metadata"), "annotations")[d.body.owner.digestKey] = stamp
 }
 
 // listIndex matches the positions in a path as the server writes it.

@@ -44,6 +44,11 @@ type Job struct {
 	Offline bool
 	// SoleManager says that nothing but the engine writes under the owner's name.
 	SoleManager bool
+	// Predecessors, if set, names the managers whose fields a write over live inherits,
+	// besides those of TakeOver.
+	Predecessors func(live object.Object) []string
+	// Replace recreates an object that differs, even if the server would update it.
+	Replace bool
 	// NoWait ends a recreate with ErrTerminating if a finalizer holds the old object.
 	NoWait bool
 	// Guard may refuse an existing object. The write then fails, and starts over,

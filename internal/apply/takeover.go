@@ -2,31 +2,52 @@ package apply
 
 import (
 	"fmt"
+	"slices"
+	"strings"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/util/sets"
-	"k8s.io/client-go/util/csaupgrade"
 	"sigs.k8s.io/structured-merge-diff/v6/fieldpath"
 
 	"github.com/kubekeep/kubekeep/internal/object"
 )
 
-// inherit returns live's managedFields with the fields of older Update-style
-// managers moved to the owner, or nil if there are none to move. Finalizers and
-// status stay where they are: no body sets them, so the apply would drop them.
-func (j *Job) inherit(live object.Object) ([]metav1.ManagedFieldsEntry, error) {
+// takeOverNote says that the owner has written the object with this manager in TakeOver.
+// What is written under that name from then on is someone else's.
+func takeOverNote(manager string) string { return noteOn("take over", manager) }
+
+// predecessorsOn returns the managers whose fields the owner is yet to inherit.
+func (j *Job) predecessorsOn(live object.Object) sets.Set[string] {
+	managers := sets.New[string]()
+	if j.Predecessors != nil {
+		managers.Insert(j.Predecessors(live)...)
+	}
+	notes := strings.Split(j.Body.stampOn(live), ".")
+	for _, manager := range j.Settings.TakeOver {
+		if !slices.Contains(notes, takeOverNote(manager)) {
+			managers.Insert(manager)
+		}
+	}
 	owner := j.Body.owner.name
-	entries := live.GetManagedFields()
-	managers := sets.New(j.Settings.TakeOver...)
-	if j.SoleManager || object.AppliedEntry(entries, owner) < 0 {
+	if j.SoleManager || object.AppliedEntry(live.GetManagedFields(), owner) < 0 {
 		managers.Insert(owner) // what it wrote under CreateOnly, or in a restore that was cut short
 	}
+	return managers
+}
+
+// inherit returns live's managedFields with the fields of the owner's predecessors moved
+// to the owner, or nil if there are none to move. Finalizers and status stay where they
+// are: no body sets them, so the apply would drop them.
+func (j *Job) inherit(live object.Object) ([]metav1.ManagedFieldsEntry, error) {
+	predecessors := j.predecessorsOn(live)
+	entries := live.GetManagedFields()
+	own := object.AppliedEntry(entries, j.Body.owner.name)
 	spared := fieldpath.NewSet(fieldpath.MakePathOrDie("metadata", "finalizers"), fieldpath.MakePathOrDie("status"))
-	var moving, staying []metav1.ManagedFieldsEntry
-	found := false
-	for _, entry := range entries {
-		if !managers.Has(entry.Manager) || entry.Operation != metav1.ManagedFieldsOperationUpdate || entry.Subresource != "" {
-			moving = append(moving, *entry.DeepCopy()) // csaupgrade writes to its input
+	inherited := fieldpath.NewSet()
+	var staying []metav1.ManagedFieldsEntry
+	for i, entry := range entries {
+		if i == own || !predecessors.Has(entry.Manager) || entry.Subresource != "" {
+			staying = append(staying, entry)
 			continue
 		}
 		all, err := object.FieldsOf(entry)
@@ -34,20 +55,21 @@ func (j *Job) inherit(live object.Object) ([]metav1.ManagedFieldsEntry, error) {
 			return nil, fmt.Errorf("take over: %w", err)
 		}
 		taken := all.RecursiveDifference(spared)
-		if !taken.Empty() {
-			found = true
-			moving = append(moving, object.WithFields(entry, taken))
-		}
+		inherited = inherited.Union(taken)
 		if left := all.Difference(taken); !left.Empty() {
 			staying = append(staying, object.WithFields(entry, left))
 		}
 	}
-	if !found {
+	if inherited.Empty() {
 		return nil, nil
 	}
-	holder := &metav1.PartialObjectMetadata{ObjectMeta: metav1.ObjectMeta{ManagedFields: moving}}
-	if err := csaupgrade.UpgradeManagedFields(holder, managers, owner); err != nil {
-		return nil, fmt.Errorf("take over: %w", err)
+	heir := metav1.ManagedFieldsEntry{
+		Manager:    j.Body.owner.name,
+		Operation:  metav1.ManagedFieldsOperationApply,
+		APIVersion: j.Body.Ref.GVK.GroupVersion().String(),
 	}
-	return append(holder.ManagedFields, staying...), nil
+	if own >= 0 {
+		heir = entries[own]
+	}
+	return addEntry(staying, object.WithFields(heir, inherited))
 }

@@ -35,6 +35,9 @@ func (j *Job) newWrite(client remote.Client, body *Body, live object.Object) (*w
 		return nil, err
 	}
 	d.keepInitial()
+	for _, manager := range j.Settings.TakeOver {
+		d.note(takeOverNote(manager))
+	}
 	return &write{job: j, body: body, client: client, draft: d, current: live}, nil
 }
 
@@ -197,6 +200,9 @@ func (w *write) postAndApply(ctx context.Context) (object.Object, error) {
 
 // update writes the draft over the live object.
 func (w *write) update(ctx context.Context) (Outcome, error) {
+	if w.job.Replace {
+		return w.recreate(ctx, errors.New("it has changed, and is to be replaced"))
+	}
 	var updated object.Object
 	err := w.planEdit(ctx)
 	if err == nil {

@@ -11,6 +11,7 @@ import (
 	"strings"
 	"time"
 
+	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/runtime/schema"
@@ -154,4 +155,16 @@ func (c condition) explanation() string {
 		}
 	}
 	return cmp.Or(strings.Join(parts, ": "), "no reason is given")
+}
+
+// Finished is the check of a Pod that is meant to run to its end.
+func Finished(live object.Object, gvk schema.GroupVersionKind) (string, error) {
+	s, err := subjectOf(live, gvk)
+	switch {
+	case err != nil || s.status["phase"] == string(corev1.PodSucceeded):
+		return "", err
+	case s.status["phase"] == string(corev1.PodFailed):
+		return "", fmt.Errorf("%w: its phase is Failed", ErrFailed)
+	}
+	return "not ready: it has not finished", nil
 }

@@ -38,7 +38,7 @@ func Await(ref object.Ref, check func(object.Object, schema.GroupVersionKind) (s
 	written := *latest
 	start := time.Now()
 	p := await.Pending{Check: func(live object.Object) (string, error) {
-		if live == nil && expires(written, ref) {
+		if live == nil && Expires(written, ref) {
 			return "", nil
 		}
 		if live == nil || live.GetUID() != written.GetUID() {
@@ -62,8 +62,8 @@ func Await(ref object.Ref, check func(object.Object, schema.GroupVersionKind) (s
 	return p, err
 }
 
-// expires reports whether the object is a Job that is deleted for having finished.
-func expires(obj object.Object, ref object.Ref) bool {
+// Expires reports whether obj is a Job that is deleted once it has finished.
+func Expires(obj object.Object, ref object.Ref) bool {
 	if ref.GVK.GroupKind() != kinds.Job {
 		return false
 	}
