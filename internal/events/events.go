@@ -2,6 +2,7 @@
 package events
 
 import (
+	"slices"
 	"strings"
 
 	corev1 "k8s.io/api/core/v1"
@@ -18,7 +19,7 @@ const maxNote = 1024
 // Record emits the Event for a finished job, if the settings ask for one. What changed
 // nothing gets none, as it would come again on every reconcile.
 func Record(settings *option.Settings, ref object.Ref, outcome apply.Outcome, err error) {
-	changed := outcome.Action != apply.Unchanged && outcome.Action != apply.Exists && outcome.Action != apply.Skipped
+	changed := !slices.Contains([]apply.Action{"", apply.Unchanged, apply.Exists, apply.Skipped}, outcome.Action)
 	if settings.Recorder == nil || settings.DryRun || (err == nil && !changed) {
 		return
 	}
