@@ -40,11 +40,6 @@ func Cached[T Object](c Client[T], l Lister[T]) Client[T] {
 	}
 }
 
-// contextLister is a lister that may block, as a manager's cache does until it has synced.
-type contextLister[T Object] interface {
-	GetWithContext(ctx context.Context, name string) (T, error)
-}
-
 type cached[T Object] struct {
 	Client[T]
 	lister   Lister[T]
@@ -65,17 +60,10 @@ type lastWrite struct {
 	absentUntil time.Time
 }
 
-func (c *cached[T]) list(ctx context.Context, name string) (T, error) {
-	if l, ok := c.lister.(contextLister[T]); ok {
-		return l.GetWithContext(ctx, name)
-	}
-	return c.lister.Get(name)
-}
-
 // listed returns the lister's own copy of the object, if it is recent enough.
-func (c *cached[T]) listed(ctx context.Context, name string) (T, bool) {
+func (c *cached[T]) listed(name string) (T, bool) {
 	last, _ := c.lastWrites.Peek(name)
-	obj, err := c.list(ctx, name)
+	obj, err := c.lister.Get(name)
 	if err != nil {
 		return obj, false
 	}
@@ -87,18 +75,18 @@ func (c *cached[T]) listed(ctx context.Context, name string) (T, bool) {
 
 // knownAbsent reports whether both the lister and, lately, the server have no such
 // object. The lister's word alone will not do, as its informer may have a selector.
-func (c *cached[T]) knownAbsent(ctx context.Context, name string) bool {
+func (c *cached[T]) knownAbsent(name string) bool {
 	last, _ := c.lastWrites.Peek(name)
 	if !time.Now().Before(last.absentUntil) {
 		return false
 	}
-	_, err := c.list(ctx, name)
+	_, err := c.lister.Get(name)
 	return apierrors.IsNotFound(err)
 }
 
 func (c *cached[T]) Get(ctx context.Context, name string, opts metav1.GetOptions) (T, error) {
 	before, _ := c.lastWrites.Peek(name)
-	listed, ok := c.listed(ctx, name)
+	listed, ok := c.listed(name)
 	if ok && (!remote.NeedsManagers(ctx) || object.HasManagers(listed)) {
 		return listed.DeepCopyObject().(T), nil
 	}

@@ -106,7 +106,7 @@ func deleteOne[T Object](ctx context.Context, c Client[T], name string, opts []D
 // deleteControlled deletes the very version whose controller it has seen, and leaves
 // its UID in d.
 func deleteControlled[T Object](ctx context.Context, c Client[T], name string, d *deletion) (deleted bool, err error) {
-	if cached, ok := c.(*cached[T]); ok && cached.knownAbsent(ctx, name) {
+	if cached, ok := c.(*cached[T]); ok && cached.knownAbsent(name) {
 		return false, nil
 	}
 	client := remote.Adapt[T](c)

@@ -39,7 +39,7 @@ func (c *cached[T]) converge(ctx context.Context, owner string, desired T, setti
 		c.given.Add(key, last)
 	}
 	var read apply.LastRead
-	if listed, ok := c.listed(ctx, key.name); ok {
+	if listed, ok := c.listed(key.name); ok {
 		c.passOverStatus(key, last, listed)
 		live := listed.DeepCopyObject().(T)
 		if action := c.verdicts.Recall(last.summary, settings, live); action != "" {

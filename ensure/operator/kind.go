@@ -1,10 +1,8 @@
 package operator
 
 import (
-	"cmp"
 	"context"
 	"encoding/json"
-	"errors"
 	"reflect"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -12,7 +10,6 @@ import (
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/watch"
-	"sigs.k8s.io/controller-runtime/pkg/cache"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/manager"
 
@@ -95,25 +92,23 @@ type cacheLister struct {
 	kind    kindClient
 }
 
-var errNotSynced = errors.New("the cache has not synced")
+// ended is a context with which a synced cache answers, and nothing else does. So no
+// read waits for an informer, which never syncs if the account may not watch its kind.
+var ended = func() context.Context {
+	ctx, cancel := context.WithCancel(context.Background())
+	cancel()
+	return ctx
+}()
 
+// Get goes through the manager's client, which knows the kinds that the user wants no
+// cache of. That client leaves out unstructured objects too, but by default.
 func (l cacheLister) Get(name string) (ensure.Object, error) {
-	return l.GetWithContext(context.Background(), name)
-}
-
-// GetWithContext goes through the manager's client, which knows the kinds that the user
-// wants no cache of. That client leaves out unstructured objects too, but by default.
-func (l cacheLister) GetWithContext(ctx context.Context, name string) (ensure.Object, error) {
 	obj := reflect.New(reflect.TypeOf(l.kind.example).Elem()).Interface().(client.Object)
 	var reader client.Reader = l.manager.GetClient()
 	if l.kind.untyped() {
 		obj.GetObjectKind().SetGroupVersionKind(l.kind.Kind())
-		informer, err := l.manager.GetCache().GetInformer(ctx, obj, cache.BlockUntilSynced(false))
-		if err != nil || !informer.HasSynced() { // it never will, if the account may not watch
-			return nil, cmp.Or(err, errNotSynced)
-		}
 		reader = l.manager.GetCache()
 	}
 	key := client.ObjectKey{Namespace: l.kind.GetNamespace(), Name: name}
-	return obj, reader.Get(ctx, key, obj, client.UnsafeDisableDeepCopy)
+	return obj, reader.Get(ended, key, obj, client.UnsafeDisableDeepCopy, client.DisableReadYourWritesConsistency)
 }
