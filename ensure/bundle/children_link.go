@@ -126,13 +126,14 @@ func (in *install) takeIn() {
 			predecessors.Insert(object.SettersOfReference(m.live, parent.GetUID())...)
 		}
 	}
-	predecessors.Delete(in.manager)
 	for _, m := range unlabelled {
+		mention := m.live.GetAnnotations()[childset.ParentAnnotation]
+		unclaimed := mention == "" && metav1.GetControllerOfNoCopy(m.live) == nil
 		byPredecessor := slices.ContainsFunc(m.live.GetManagedFields(), func(e metav1.ManagedFieldsEntry) bool { return predecessors.Has(e.Manager) })
 		switch {
 		case object.ControlledBy(m.live, parent):
-		case m.live.GetAnnotations()[childset.ParentAnnotation] == in.family.mention():
-		case byPredecessor && !in.family.mayReference(m) && metav1.GetControllerOfNoCopy(m.live) == nil: // it could not give this one a reference
+		case mention == in.family.mention():
+		case unclaimed && byPredecessor && !in.family.mayReference(m): // it could not give this one a reference
 		case in.options.adopt:
 		default:
 			continue
