@@ -92,7 +92,9 @@ func (g *gate) reaches(ctx context.Context, m *member, ref metav1.OwnerReference
 	if going.Has(ref.UID) {
 		return sets.New(ref.UID), nil
 	}
-	if m.isDoomed() {
+	// No child owns its own parent, so that needs no read.
+	toParent := g.op.family != nil && ref.UID == g.op.family.parent.GetUID()
+	if m.isDoomed() || toParent {
 		return nil, nil
 	}
 	ancestors, err := g.owners.ancestors(ctx, m.place.Namespace, ref)
