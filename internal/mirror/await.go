@@ -57,10 +57,14 @@ func (m *Mirror) askUntilServed(gvk schema.GroupVersionKind) {
 		_, err := m.api.Resolve(ctx, gvk, true)
 		return err == nil, nil
 	})
-	m.mu.Lock()
-	m.awaited.Delete(gvk)
-	m.mu.Unlock()
+	m.endAwait(gvk)
 	if ended == nil {
 		m.missed()
 	}
+}
+
+func (m *Mirror) endAwait(gvk schema.GroupVersionKind) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	m.awaited.Delete(gvk)
 }

@@ -60,6 +60,8 @@ func (c notingClient) wrote(obj object.Object, dryRun []string) {
 	if obj == nil || len(dryRun) > 0 || obj.GetLabels()[c.from.label] != c.set {
 		return
 	}
+	// An awaited kind counts as having no objects, which would hide this one from a prune.
+	c.mirror.endAwait(c.from.place.GroupVersionKind)
 	version := obj.GetResourceVersion()
 	c.note(obj.GetName(), ownWrite{version, &Entry{Object: obj, Set: c.set, Content: &Content{Version: version}}})
 }
