@@ -78,7 +78,26 @@ func (c *showing) Patch(ctx context.Context, name string, pt types.PatchType, da
 	if isFake(reply) && !object.HasManagers(reply) {
 		c.hides.Store(true)
 	}
-	return reveal(reply, err)
+	reply, err = reveal(reply, err)
+	if pt == types.JSONPatchType && isFake(reply) {
+		showEditedManagers(reply, data)
+	}
+	return reply, err
+}
+
+// showEditedManagers gives the reply the managedFields that a JSON patch has set. The
+// annotation has those from before it, until the apply that follows is stored.
+func showEditedManagers(reply object.Object, patch []byte) {
+	var operations []struct {
+		Path  string
+		Value []metav1.ManagedFieldsEntry
+	}
+	_ = json.Unmarshal(patch, &operations) // it passes over the values of other types
+	for _, operation := range operations {
+		if operation.Path == "/metadata/managedFields" {
+			reply.SetManagedFields(operation.Value)
+		}
+	}
 }
 
 func (c *showing) Create(ctx context.Context, data []byte, opts metav1.CreateOptions) (object.Object, error) {
