@@ -23,20 +23,22 @@ import (
 
 // Ensure is [ensure.Ensure] for an object of any kind, which names its own namespace.
 // Under a manager it reads from the manager's cache, and makes no request while nothing
-// but the status has changed. With [ensure.ControlledBy], its Events are on the parent.
+// but the status has changed. With [ensure.ControlledBy], its Events are on the parent, and
+// it gives [ensure.ErrTerminating] during an orphaning delete of that parent.
 func Ensure[T client.Object](ctx context.Context, op *Operator, desired T, opts ...ensure.Option) (ensure.Result[T], ensure.Cleanup, error) {
-	start := time.Now()
+	defer op.metrics.observe(ensureCall, time.Now())
 	c, gvk, err := op.clientFor(ctx, desired)
 	if meta.IsNoMatchError(err) && isOptional(opts) {
+		op.metrics.count(gvk, ensure.Skipped, nil)
 		return ensure.Result[T]{Action: ensure.Skipped}, cleanup.None, nil
 	}
 	if err != nil {
+		op.metrics.count(gvk, "", err)
 		return ensure.Result[T]{}, cleanup.None, fmt.Errorf("ensure %s: %w", describe(gvk, desired), err)
 	}
 	opts = append(slices.Clip(opts), ensure.Option(op.defaults))
 	result, undo, err := ensure.Ensure[ensure.Object](ctx, c, op.owner, desired, opts...)
 	op.metrics.count(gvk, result.Action, err)
-	op.metrics.observe(ensureCall, start)
 	live, convertErr := like(desired, result.Object, gvk)
 	return ensure.Result[T]{Action: result.Action, Object: live, Changed: result.Changed}, undo, cmp.Or(err, convertErr)
 }

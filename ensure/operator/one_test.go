@@ -57,6 +57,16 @@ func TestOneObjectOnTheFake(t *testing.T) {
 				require.False(r, r.exists(service()))
 			}
 		},
+		"no reference is put back while the parent orphans its children": func(r *rig) {
+			ensureOne(r, service(80), ensure.Created)
+			r.parent.DeletionTimestamp = new(metav1.Now())
+			r.parent.Finalizers = []string{metav1.FinalizerOrphanDependents}
+			_, _, err := operator.Ensure(r.Context(), r.operator(), service(80), ensure.ControlledBy(r.parent))
+			require.ErrorIs(r, err, ensure.ErrTerminating)
+			require.Empty(r, live(r, service()).OwnerReferences)
+			r.parent.Finalizers = []string{"example.com/clean-up"}
+			ensureOne(r, service(80), ensure.Updated, ensure.ControlledBy(r.parent))
+		},
 		"a missing namespace is an error": func(r *rig) {
 			_, undo, err := operator.Ensure(r.Context(), r.operator(), contract.ConfigMap("a"))
 			require.EqualError(r, err, "ensure ConfigMap a: the kind is namespaced, but the object has no namespace")

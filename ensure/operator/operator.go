@@ -5,10 +5,12 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"sync/atomic"
 
 	"github.com/go-logr/logr"
 	lru "github.com/hashicorp/golang-lru/v2"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/manager"
@@ -101,6 +103,17 @@ func (op *Operator) addDefaults(settings *option.Settings) {
 		settings.Recorder = op.recorder
 		settings.Regarding = settings.Parent
 	}
+	// A reference that is put back now would have the child deleted after all.
+	if settings.Controlled && isOrphaning(settings.Parent) {
+		settings.Invalid = fmt.Errorf("its parent: %w, and is orphaning its children", ensure.ErrTerminating)
+	}
+}
+
+func isOrphaning(parent object.Object) bool {
+	if object.IsNil(parent) || parent.GetDeletionTimestamp() == nil {
+		return false
+	}
+	return slices.Contains(parent.GetFinalizers(), metav1.FinalizerOrphanDependents)
 }
 
 // watches is the manager's runnable that gives the watches their lifetime.
