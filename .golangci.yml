@@ -21,7 +21,7 @@ linters:
             - {pkg: k8s.io/apiserver, desc: a peer; only internal/e2e may import it}
             - {pkg: github.com/fluxcd, desc: a peer; only internal/e2e may import it}
         controller-runtime-only-in-operator:
-          files: ["!**/internal/e2e/**", "!**/ensure/operator/**", "!**/examples/operator/**"]
+          files: ["!**/internal/e2e/**", "!**/ensure/operator/**", "!**/examples/operator/**", "!**/internal/test/operatortest/**"]
           deny:
             - {pkg: sigs.k8s.io/controller-runtime, desc: only ensure/operator and its example may link it}
             - {pkg: github.com/kubekeep/kubekeep/ensure/operator, desc: it links controller-runtime}

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"fmt"
+	"sync/atomic"
 	"testing"
 
 	"github.com/stretchr/testify/require"
@@ -31,31 +32,41 @@ func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
 // rig is controller-runtime's fake, with a parent that has no UID.
 type rig struct {
 	*testing.T
-	client client.Client
+	client client.WithWatch
 	parent *corev1.PodTemplate
-	writes int
+	writes atomic.Int32
 }
 
-// onEachFake runs a test on the fake as it comes, and on one that returns managedFields.
-func onEachFake(t *testing.T, name string, test func(*rig)) {
-	for variant, builder := range map[string]*fake.ClientBuilder{
-		"default":            fake.NewClientBuilder(),
-		"with managedFields": fake.NewClientBuilder().WithReturnManagedFields(),
-	} {
-		t.Run(name+"/"+variant, func(t *testing.T) {
-			r := &rig{T: t, parent: &corev1.PodTemplate{ObjectMeta: metav1.ObjectMeta{Namespace: "shop", Name: "main"}}}
-			known := runtime.NewScheme()
-			require.NoError(t, scheme.AddToScheme(known))
-			r.client = builder.WithScheme(known).WithInterceptorFuncs(interceptor.Funcs{
-				Patch: func(ctx context.Context, c client.WithWatch, obj client.Object, patch client.Patch, opts ...client.PatchOption) error {
-					r.writes++
-					return c.Patch(ctx, obj, patch, opts...)
-				},
-			}).Build()
-			test(r)
-		})
+// fakeBuilders gives the fake as it comes, and one that returns managedFields.
+func fakeBuilders() map[string]func() *fake.ClientBuilder {
+	return map[string]func() *fake.ClientBuilder{
+		"default":            fake.NewClientBuilder,
+		"with managedFields": func() *fake.ClientBuilder { return fake.NewClientBuilder().WithReturnManagedFields() },
 	}
 }
+
+func newRig(t *testing.T, builder *fake.ClientBuilder) *rig {
+	r := &rig{T: t, parent: &corev1.PodTemplate{ObjectMeta: metav1.ObjectMeta{Namespace: "shop", Name: "main"}}}
+	known := runtime.NewScheme()
+	require.NoError(t, scheme.AddToScheme(known))
+	r.client = builder.WithScheme(known).WithInterceptorFuncs(interceptor.Funcs{
+		Patch: func(ctx context.Context, c client.WithWatch, obj client.Object, patch client.Patch, opts ...client.PatchOption) error {
+			if len(new(client.PatchOptions).ApplyOptions(opts).DryRun) == 0 {
+				r.writes.Add(1)
+			}
+			return c.Patch(ctx, obj, patch, opts...)
+		},
+	}).Build()
+	return r
+}
+
+func onEachFake(t *testing.T, name string, test func(*rig)) {
+	for variant, newFake := range fakeBuilders() {
+		t.Run(name+"/"+variant, func(t *testing.T) { test(newRig(t, newFake())) })
+	}
+}
+
+func (r *rig) takeWrites() int { return int(r.writes.Swap(0)) }
 
 // operator is new each time, as in a test that makes one for each reconcile.
 func (r *rig) operator() *operator.Operator {
@@ -130,9 +141,9 @@ func TestChildrenOnTheFake(t *testing.T) {
 	for name, test := range map[string]func(*rig){
 		"created, then unchanged with no write": func(r *rig) {
 			r.ensure(store("first"), contract.Summary(6, 0, 0, 0), oncePassword())
-			r.writes = 0
+			r.takeWrites()
 			r.ensure(store("second"), contract.Summary(0, 0, 6, 0), oncePassword())
-			require.Zero(r, r.writes)
+			require.Zero(r, r.takeWrites())
 			require.Equal(r, "first", string(live(r, contract.Secret("s")).Data["password"]))
 		},
 		"a dropped field goes, an edit is repaired, and a foreign key stays": func(r *rig) {
@@ -259,7 +270,7 @@ func TestChildrenOnTheFake(t *testing.T) {
 			r.parent.DeletionTimestamp = new(metav1.Now())
 			_, err = r.children().Ensure(r.Context(), r.parent, store("a"))
 			require.ErrorIs(r, err, ensure.ErrTerminating)
-			require.Zero(r, r.writes)
+			require.Zero(r, r.takeWrites())
 		},
 	} {
 		onEachFake(t, name, test)

@@ -53,13 +53,23 @@ func (b Backend) Replica() Backend {
 // Uninstall deletes the test's bundle and requires success.
 func (b Backend) Uninstall(t testing.TB, opts ...bundle.Option) bundle.Report {
 	t.Helper()
-	report, err := bundle.Delete(t.Context(), b.Bundles, b.ID(), opts...)
+	report, err := b.tryUninstall(t, opts...)
 	require.NoError(t, err)
 	return report
 }
 
+func (b Backend) tryUninstall(t testing.TB, opts ...bundle.Option) (bundle.Report, error) {
+	if b.Children != nil {
+		return b.Children(t.Context(), nil, opts...)
+	}
+	return bundle.Delete(t.Context(), b.Bundles, b.ID(), opts...)
+}
+
 // TryInstall ensures the test's bundle.
 func (b Backend) TryInstall(t testing.TB, objects Objects, opts ...bundle.Option) (bundle.Report, error) {
+	if b.Children != nil {
+		return b.Children(t.Context(), objects, opts...)
+	}
 	b.catchUp(t, objects)
 	report, _, err := bundle.Ensure(t.Context(), b.Bundles, b.ID(), objects, opts...)
 	return report, err

@@ -39,6 +39,9 @@ func installs() map[string]func(*testing.T, Backend) {
 			b.Install(t, objects, Summary(0, 2, 1, 0))
 			objects[2] = Secret("s", "k", "2")
 			require.Equal(t, "updated Secret "+b.Namespace+"/s: data.k\n"+Summary(0, 1, 2, 0), b.Install(t, objects, Summary(0, 1, 2, 0)).String())
+		},
+		"Get gives the members, and List the bundle": func(t *testing.T, b Backend) {
+			b.Install(t, Objects{Deployment("web"), ConfigMap("app"), Secret("s")}, Summary(3, 0, 0, 0))
 			require.Equal(t, []string{"ConfigMap app", "Secret s", "Deployment web"}, b.Members(t))
 			ids, err := bundle.List(t.Context(), b.Bundles, b.Namespace)
 			require.NoError(t, err)

@@ -26,7 +26,8 @@ func deleters() map[string]func(t *testing.T, b Backend, objects Objects, betwee
 	}
 	return map[string]func(*testing.T, Backend, Objects, func(), ...bundle.Option) bundle.Report{
 		"prune": func(t *testing.T, b Backend, objects Objects, between func(), opts ...bundle.Option) bundle.Report {
-			install(t, b, objects, opts)
+			_, err := b.TryInstall(t, objects, opts...)
+			require.NoError(t, err)
 			between()
 			report, err := b.TryInstall(t, Objects{Account("stays")}, append(opts, bundle.Prune())...)
 			require.NoError(t, err)
@@ -159,7 +160,11 @@ func keeps() map[string]func(*testing.T, Backend) {
 			require.Contains(t, Reasons(report), "j")
 
 			b.Change(t, Job("j", ""), func(u *unstructured.Unstructured) { u.SetAnnotations(nil) })
-			b.Install(t, Objects{ConfigMap("result")}, Summary(1, 0, 0, 0))
+			b.Install(t, Objects{Job("j", "job:2")}, Summary(0, 1, 0, 0), recreate)
+		},
+		"a recreated owner does not take a member with it": func(t *testing.T, b Backend) {
+			recreate := bundle.For(nil, ensure.RecreateIfImmutable())
+			b.Install(t, Objects{Job("j", "job:1"), ConfigMap("result")}, Summary(2, 0, 0, 0))
 			b.Change(t, ConfigMap("result"), OwnedBy(b.Live(t, Job("j", ""))))
 			b.Install(t, Objects{Job("j", "job:2"), ConfigMap("result")}, Summary(0, 1, 1, 0), recreate)
 			require.Empty(t, b.Live(t, ConfigMap("result")).GetOwnerReferences())

@@ -25,7 +25,7 @@ func refusals() map[string]func(*testing.T, Backend) {
 			} {
 				_, err := b.TryInstall(t, Objects{ConfigMap("b")}, bundle.Prune(), option)
 				require.ErrorContains(t, err, want)
-				_, err = bundle.Delete(t.Context(), b.Bundles, b.ID(), option)
+				_, err = b.tryUninstall(t, option)
 				require.ErrorContains(t, err, want)
 			}
 			b.Install(t, Objects{ConfigMap("a", "k", "v")}, Summary(0, 1, 0, 0), bundle.For(nil, ensure.DryRun()))
@@ -69,7 +69,7 @@ func refusals() map[string]func(*testing.T, Backend) {
 				require.ErrorContains(t, err, bad.want)
 			}
 			require.Zero(t, b.TakeWrites())
-			b.Install(t, Objects{Secret("big", "k", strings.Repeat("x", 1<<20))}, Summary(1, 0, 0, 0))
+			b.Install(t, Objects{existing, Secret("big", "k", strings.Repeat("x", 1<<20))}, Summary(1, 0, 1, 0))
 		},
 		"a terminating member holds up no other": func(t *testing.T, b Backend) {
 			held := ConfigMap("held")

@@ -35,9 +35,7 @@ func removals() map[string]func(*testing.T, Backend) {
 			child.Labels = Read(t, b.ConfigMaps(), "a").Labels
 			Must(t, b.ConfigMaps(), child, ensure.Created)
 			b.Install(t, Objects{ConfigMap("a")}, Summary(0, 0, 1, 0), bundle.Prune())
-			report, err := bundle.Delete(t.Context(), b.Bundles, b.ID())
-			require.NoError(t, err)
-			require.Equal(t, Summary(0, 0, 0, 1), report.Summary())
+			require.Equal(t, Summary(0, 0, 0, 1), b.Uninstall(t).Summary())
 			Read(t, b.ConfigMaps(), "child")
 		},
 		"the same object under another API version is not pruned": func(t *testing.T, b Backend) {
@@ -58,7 +56,7 @@ func removals() map[string]func(*testing.T, Backend) {
 			set := StatefulSet("web", "Delete")
 			b.Install(t, Objects{set}, Summary(1, 0, 0, 0))
 			set.Spec.ServiceName = "other"
-			_, _, err := bundle.Ensure(t.Context(), b.Bundles, b.ID(), Objects{set}, bundle.For(nil, ensure.RecreateIfImmutable()))
+			_, err := b.TryInstall(t, Objects{set}, bundle.For(nil, ensure.RecreateIfImmutable()))
 			require.ErrorIs(t, err, ensure.ErrDataLoss)
 			require.Equal(t, 1, b.Install(t, Objects{ConfigMap("a")}, Summary(1, 0, 0, 0), bundle.Prune()).Count(bundle.Kept))
 		},

@@ -40,21 +40,27 @@ type Backend struct {
 	NewBundles func() *bundle.Cluster
 	// TakeWrites returns how many writes Bundles has made since it was last called.
 	TakeWrites func() int
+	// Single, if set, takes the calls that are made with one of the backend's spies.
+	Single Single
+	// Children, if set, takes the installs. An uninstall gives it no objects.
+	Children func(context.Context, Objects, ...bundle.Option) (bundle.Report, error)
 
 	catchesUp bool
 }
 
 // ConfigMaps returns a spy on the namespace's ConfigMaps.
 func (b Backend) ConfigMaps() *Spy[*corev1.ConfigMap] {
-	return Watch(b.Client.CoreV1().ConfigMaps(b.Namespace))
+	return spyOn(b, b.Client.CoreV1().ConfigMaps(b.Namespace))
 }
 
 // Secrets returns a spy on the namespace's Secrets.
-func (b Backend) Secrets() *Spy[*corev1.Secret] { return Watch(b.Client.CoreV1().Secrets(b.Namespace)) }
+func (b Backend) Secrets() *Spy[*corev1.Secret] {
+	return spyOn(b, b.Client.CoreV1().Secrets(b.Namespace))
+}
 
 // Deployments returns a spy on the namespace's Deployments.
 func (b Backend) Deployments() *Spy[*appsv1.Deployment] {
-	return Watch(b.Client.AppsV1().Deployments(b.Namespace))
+	return spyOn(b, b.Client.AppsV1().Deployments(b.Namespace))
 }
 
 // Spy counts the requests of a client, and can interfere with them.
@@ -66,6 +72,8 @@ type Spy[T ensure.Object] struct {
 	// Watching is closed once a watch is open.
 	Watching chan struct{}
 	watched  sync.Once
+
+	backend Backend
 }
 
 // Watch returns a spy on c.
@@ -101,7 +109,7 @@ func (s *Spy[T]) GetNamespace() string {
 	case interface{ GetNamespace() string }:
 		return c.GetNamespace()
 	}
-	return ""
+	return s.backend.Namespace
 }
 
 // Get counts a read.
@@ -140,7 +148,7 @@ func (s *Spy[T]) Watch(ctx context.Context, opts metav1.ListOptions) (watch.Inte
 // Must ensures desired and requires the action.
 func Must[T ensure.Object](t testing.TB, c ensure.Client[T], desired T, want ensure.Action, opts ...ensure.Option) ensure.Result[T] {
 	t.Helper()
-	result, _, err := ensure.Ensure(t.Context(), c, Owner, desired, opts...)
+	result, _, err := Ensure(t.Context(), c, Owner, desired, opts...)
 	require.NoError(t, err)
 	require.Equal(t, want, result.Action, "changed: %v", result.Changed)
 	return result

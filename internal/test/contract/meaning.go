@@ -65,7 +65,7 @@ func Meaning() map[string]func(*testing.T, Backend) {
 			require.Equal(t, []string{"spec.template.spec.containers[name=app].env"}, result.Changed)
 		},
 		"a key added or dropped inside an RBAC rule": func(t *testing.T, b Backend) {
-			c := Watch(b.Client.RbacV1().Roles(b.Namespace))
+			c := spyOn(b, b.Client.RbacV1().Roles(b.Namespace))
 			role := &rbacv1.Role{ObjectMeta: metav1.ObjectMeta{Name: "r"}, Rules: []rbacv1.PolicyRule{{APIGroups: []string{""}, Resources: []string{"pods"}, Verbs: []string{"get"}}}}
 			Must(t, c, role, ensure.Created)
 			Edit(t, c, "r", func(r *rbacv1.Role) { r.Rules[0].ResourceNames = []string{"x"} })
@@ -76,11 +76,11 @@ func Meaning() map[string]func(*testing.T, Backend) {
 			require.Equal(t, role.Rules, Must(t, c, role, ensure.Updated).Object.Rules)
 		},
 		"an empty list that someone filled is repaired": func(t *testing.T, b Backend) {
-			c := Watch(b.Client.RbacV1().RoleBindings(b.Namespace))
+			c := spyOn(b, b.Client.RbacV1().RoleBindings(b.Namespace))
 			binding := &rbacv1.RoleBinding{ObjectMeta: metav1.ObjectMeta{Name: "b"}, RoleRef: rbacv1.RoleRef{Kind: "Role", Name: "r"}}
 			Must(t, c, binding, ensure.Created)
 			Quiet(t, c, binding)
-			roles := Watch(b.Client.RbacV1().Roles(b.Namespace))
+			roles := spyOn(b, b.Client.RbacV1().Roles(b.Namespace))
 			role := &rbacv1.Role{ObjectMeta: metav1.ObjectMeta{Name: "r"}, Rules: []rbacv1.PolicyRule{}}
 			Must(t, roles, role, ensure.Created)
 			Quiet(t, roles, role)
@@ -104,7 +104,7 @@ func Meaning() map[string]func(*testing.T, Backend) {
 			owners := []string{"example.com/op", strings.Repeat("o", 100), strings.Repeat("o", 101), "ops & co?=#"}
 			for round := range 2 {
 				for i, owner := range owners {
-					result, _, err := ensure.Ensure(t.Context(), c, owner, ConfigMap("shared", fmt.Sprint("k", i), "v"))
+					result, _, err := Ensure(t.Context(), c, owner, ConfigMap("shared", fmt.Sprint("k", i), "v"))
 					require.NoError(t, err)
 					require.Equal(t, round == 1, result.Action == ensure.Unchanged)
 				}
@@ -116,11 +116,11 @@ func Meaning() map[string]func(*testing.T, Backend) {
 			c := b.ConfigMaps()
 			live := Must(t, c, ConfigMap("a", "k", "1"), ensure.Created).Object
 			Quiet(t, c, live)
-			require.NoError(t, ensure.Delete(t.Context(), c, "a"))
+			require.NoError(t, Delete(t.Context(), c, "a"))
 			Must(t, c, live, ensure.Created)
 		},
 		"hand-written unstructured values": func(t *testing.T, b Backend) {
-			c := ensure.Dynamic(b.Dynamic.Resource(corev1.SchemeGroupVersion.WithResource("configmaps")).Namespace(b.Namespace))
+			c := spyOn(b, ensure.Dynamic(b.Dynamic.Resource(corev1.SchemeGroupVersion.WithResource("configmaps")).Namespace(b.Namespace)))
 			desired := &unstructured.Unstructured{Object: map[string]any{
 				"apiVersion": "v1", "kind": "ConfigMap", "data": map[string]string{"k": "v"}, "binaryData": nil,
 				"metadata": map[string]any{"name": "a", "finalizers": []string{}, "labels": labels.ForApp("shop")},
@@ -164,12 +164,12 @@ func badInput(t *testing.T, b Backend) {
 		"metadata.labels: Invalid value":              with(func(cm *corev1.ConfigMap) { cm.Labels = labels.Set{"k": "a b"} }),
 		"bytes of JSON; the limit is":                 ConfigMap("a", "k", strings.Repeat("x", 3<<20)),
 	} {
-		_, cleanup, err := ensure.Ensure(t.Context(), c, Owner, desired)
+		_, cleanup, err := Ensure(t.Context(), c, Owner, desired)
 		require.ErrorContains(t, err, want)
 		require.NoError(t, cleanup())
 	}
 	for want, owner := range map[string]string{"the owner is empty": "", "owner: Too long": strings.Repeat("o", 129), "invalid character": "a\nb"} {
-		_, _, err := ensure.Ensure(t.Context(), c, owner, ConfigMap("a"))
+		_, _, err := Ensure(t.Context(), c, owner, ConfigMap("a"))
 		require.ErrorContains(t, err, want)
 	}
 	for want, option := range map[string]ensure.Option{
@@ -179,42 +179,42 @@ func badInput(t *testing.T, b Backend) {
 		"has no UID":                         ensure.ControlledBy(ConfigMap("parent")),
 		"ReadyWhen takes a *v1.Secret":       ensure.ReadyWhen(func(*corev1.Secret) (bool, error) { return true, nil }),
 	} {
-		_, _, err := ensure.Ensure(t.Context(), c, Owner, ConfigMap("a", "password", "x"), option)
+		_, _, err := Ensure(t.Context(), c, Owner, ConfigMap("a", "password", "x"), option)
 		require.ErrorContains(t, err, want)
 	}
-	require.ErrorContains(t, ensure.Delete(t.Context(), c, "a", ensure.IfUID("")), "empty UID")
+	require.ErrorContains(t, Delete(t.Context(), c, "a", ensure.IfUID("")), "empty UID")
 	require.Zero(t, c.Writes.Load())
 
 	const noNamespace = "the client has no namespace"
-	_, _, err := ensure.Ensure(t.Context(), b.Client.CoreV1().ConfigMaps(""), Owner, ConfigMap("a"))
+	_, _, err := Ensure(t.Context(), b.Client.CoreV1().ConfigMaps(""), Owner, ConfigMap("a"))
 	require.ErrorContains(t, err, noNamespace)
-	require.ErrorContains(t, ensure.Delete(t.Context(), b.Client.CoreV1().ConfigMaps(""), "a"), noNamespace)
+	require.ErrorContains(t, Delete(t.Context(), b.Client.CoreV1().ConfigMaps(""), "a"), noNamespace)
 
 	type wrapper struct {
 		ensure.Client[*corev1.ConfigMap]
 	}
 	cached, _ := staleCache(b, Watch(b.Client.CoreV1().ConfigMaps("")))
 	for _, wrapped := range []wrapper{{b.Client.CoreV1().ConfigMaps("")}, {cached}} {
-		require.ErrorContains(t, ensure.Delete(t.Context(), wrapped, "a"), noNamespace)
+		require.ErrorContains(t, Delete(t.Context(), wrapped, "a"), noNamespace)
 	}
-	require.NoError(t, ensure.Delete(t.Context(), wrapper{c}, "absent"))
+	require.NoError(t, Delete(t.Context(), wrapper{c}, "absent"))
 
 	resource := b.Dynamic.Resource(corev1.SchemeGroupVersion.WithResource("configmaps"))
-	_, _, err = ensure.Ensure(t.Context(), ensure.Typed[*corev1.ConfigMap](resource, nil), Owner, ConfigMap("a"))
+	_, _, err = Ensure(t.Context(), ensure.Typed[*corev1.ConfigMap](resource, nil), Owner, ConfigMap("a"))
 	require.ErrorContains(t, err, noNamespace)
-	require.ErrorContains(t, ensure.Delete(t.Context(), ensure.Dynamic(resource), "a"), noNamespace)
+	require.ErrorContains(t, Delete(t.Context(), ensure.Dynamic(resource), "a"), noNamespace)
 	scoped := ensure.Typed[*corev1.ConfigMap](resource.Namespace(b.Namespace), nil)
 	for range 2 { // absent, then present
-		_, _, err = ensure.Ensure(t.Context(), scoped, Owner, with(func(cm *corev1.ConfigMap) { cm.Namespace = "other" }))
+		_, _, err = Ensure(t.Context(), scoped, Owner, with(func(cm *corev1.ConfigMap) { cm.Namespace = "other" }))
 		require.ErrorContains(t, err, "namespace")
-		_, _, err = ensure.Ensure(t.Context(), scoped, Owner, ConfigMap("a"))
+		_, _, err = Ensure(t.Context(), scoped, Owner, ConfigMap("a"))
 		require.NoError(t, err)
 	}
 
 	loop := map[string]any{}
 	loop["loop"] = loop
 	for want, data := range map[string]any{"data.k: is a number but must be a string": map[string]any{"k": 1234567}, "nested more than": loop} {
-		_, _, err = ensure.Ensure(t.Context(), ensure.Dynamic(resource.Namespace(b.Namespace)), Owner, &unstructured.Unstructured{Object: map[string]any{
+		_, _, err = Ensure(t.Context(), ensure.Dynamic(resource.Namespace(b.Namespace)), Owner, &unstructured.Unstructured{Object: map[string]any{
 			"apiVersion": "v1", "kind": "ConfigMap", "metadata": map[string]any{"name": "b"}, "data": data,
 		}})
 		require.ErrorContains(t, err, want)

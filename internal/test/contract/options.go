@@ -99,7 +99,7 @@ func Options() map[string]func(*testing.T, Backend) {
 		"RequireLabels": func(t *testing.T, b Backend) {
 			c, mine := b.ConfigMaps(), labels.Set{"app": "shop"}
 			Must(t, c, ConfigMap("a"), ensure.Created, ensure.RequireLabels(mine))
-			_, _, err := ensure.Ensure(t.Context(), c, Owner, ConfigMap("a", "k", "v"), ensure.RequireLabels(mine))
+			_, _, err := Ensure(t.Context(), c, Owner, ConfigMap("a", "k", "v"), ensure.RequireLabels(mine))
 			require.ErrorIs(t, err, ensure.ErrNotOwned)
 			Edit(t, c, "a", func(cm *corev1.ConfigMap) { cm.Labels = mine })
 			Must(t, c, ConfigMap("a", "k", "v"), ensure.Updated, ensure.RequireLabels(mine))
@@ -109,33 +109,33 @@ func Options() map[string]func(*testing.T, Backend) {
 			parent, rival := Must(t, c, ConfigMap("parent"), ensure.Created).Object, Must(t, c, ConfigMap("rival"), ensure.Created).Object
 			require.True(t, metav1.IsControlledBy(Must(t, c, ConfigMap("a"), ensure.Created, ensure.ControlledBy(parent)).Object, parent))
 			Quiet(t, c, ConfigMap("a"), ensure.ControlledBy(parent))
-			_, _, err := ensure.Ensure(t.Context(), c, Owner, ConfigMap("a"), ensure.ControlledBy(rival))
+			_, _, err := Ensure(t.Context(), c, Owner, ConfigMap("a"), ensure.ControlledBy(rival))
 			require.ErrorIs(t, err, ensure.ErrNotOwned)
 			parent.Namespace = "elsewhere"
-			_, _, err = ensure.Ensure(t.Context(), c, Owner, ConfigMap("b"), ensure.ControlledBy(parent))
+			_, _, err = Ensure(t.Context(), c, Owner, ConfigMap("b"), ensure.ControlledBy(parent))
 			require.ErrorContains(t, err, "can control only objects that name its namespace")
 		},
 		"RecreateIfImmutable replaces a roleRef and a Job template": func(t *testing.T, b Backend) {
-			c, recreate := Watch(b.Client.RbacV1().RoleBindings(b.Namespace)), ensure.RecreateIfImmutable()
+			c, recreate := spyOn(b, b.Client.RbacV1().RoleBindings(b.Namespace)), ensure.RecreateIfImmutable()
 			binding := &rbacv1.RoleBinding{ObjectMeta: metav1.ObjectMeta{Name: "b"}, RoleRef: rbacv1.RoleRef{APIGroup: rbacv1.GroupName, Kind: "Role", Name: "old"}}
 			first := Must(t, c, binding, ensure.Created).Object
 			binding.RoleRef.Name = "new"
-			_, _, err := ensure.Ensure(t.Context(), c, Owner, binding)
+			_, _, err := Ensure(t.Context(), c, Owner, binding)
 			require.True(t, apierrors.IsInvalid(err), err)
 			require.Equal(t, []string{"roleRef.name"}, Must(t, c, binding, ensure.Recreated, recreate, ensure.DryRun()).Changed)
 			require.Equal(t, first.UID, Read(t, c, "b").UID)
-			result, cleanup, err := ensure.Ensure(t.Context(), c, Owner, binding, recreate)
+			result, cleanup, err := Ensure(t.Context(), c, Owner, binding, recreate)
 			require.NoError(t, err)
 			require.Equal(t, ensure.Recreated, result.Action)
 			require.NoError(t, cleanup())
 			require.NotEqual(t, first.UID, Quiet(t, c, binding).UID)
 
-			jobs := b.Client.BatchV1().Jobs(b.Namespace)
+			jobs := spyOn(b, b.Client.BatchV1().Jobs(b.Namespace))
 			Must(t, jobs, Job("j", "job:1"), ensure.Created)
 			require.Equal(t, "job:2", Must(t, jobs, Job("j", "job:2"), ensure.Recreated, recreate).Object.Spec.Template.Spec.Containers[0].Image)
 		},
 		"RecreateIfImmutable deletes nothing for an invalid replacement": func(t *testing.T, b Backend) {
-			c := b.Client.BatchV1().Jobs(b.Namespace)
+			c := spyOn(b, b.Client.BatchV1().Jobs(b.Namespace))
 			uid := Must(t, c, Job("j", "job:1"), ensure.Created).Object.UID
 			for _, spoil := range []func(*batchv1.Job){
 				func(j *batchv1.Job) { j.Annotations = map[string]string{"field is immutable": "x"} },
@@ -146,7 +146,7 @@ func Options() map[string]func(*testing.T, Backend) {
 			} {
 				bad := Job("j", "job:2")
 				spoil(bad)
-				_, _, err := ensure.Ensure(t.Context(), c, Owner, bad, ensure.RecreateIfImmutable())
+				_, _, err := Ensure(t.Context(), c, Owner, bad, ensure.RecreateIfImmutable())
 				require.Error(t, err)
 				require.Equal(t, uid, Read(t, c, "j").UID)
 			}
@@ -166,26 +166,26 @@ func Options() map[string]func(*testing.T, Backend) {
 				}
 				return err
 			}
-			_, _, err := ensure.Ensure(ctx, c, Owner, frozen, initial, ensure.RecreateIfImmutable())
+			_, _, err := Ensure(ctx, c, Owner, frozen, initial, ensure.RecreateIfImmutable())
 			require.NoError(t, err)
 			require.Equal(t, map[string][]byte{"password": []byte("first"), "user": []byte("b")}, Read(t, c, "s").Data)
 		},
 		"only AllowDataLoss recreates a claim": func(t *testing.T, b Backend) {
-			c := b.Client.CoreV1().PersistentVolumeClaims(b.Namespace)
+			c := spyOn(b, b.Client.CoreV1().PersistentVolumeClaims(b.Namespace))
 			Must(t, c, Claim("data", corev1.ReadWriteOnce), ensure.Created)
-			_, _, err := ensure.Ensure(t.Context(), c, Owner, Claim("data", corev1.ReadWriteMany), ensure.RecreateIfImmutable())
+			_, _, err := Ensure(t.Context(), c, Owner, Claim("data", corev1.ReadWriteMany), ensure.RecreateIfImmutable())
 			require.ErrorIs(t, err, ensure.ErrDataLoss)
 			Must(t, c, Claim("data", corev1.ReadWriteMany), ensure.Recreated, ensure.RecreateIfImmutable(), ensure.AllowDataLoss())
 		},
 		"Retry ends with the last real error, and at once on cancellation": func(t *testing.T, b Backend) {
 			c := b.ConfigMaps()
 			c.Around = func(func() error) error { return apierrors.NewServiceUnavailable("busy") }
-			_, _, err := ensure.Ensure(t.Context(), c, Owner, ConfigMap("a"), ensure.Retry(wait.Backoff{Steps: 3}, nil))
+			_, _, err := Ensure(t.Context(), c, Owner, ConfigMap("a"), ensure.Retry(wait.Backoff{Steps: 3}, nil))
 			require.True(t, apierrors.IsServiceUnavailable(err), err)
 			require.EqualValues(t, 3, c.Writes.Load())
 
 			ctx, cancel := context.WithCancel(t.Context())
-			_, _, err = ensure.Ensure(ctx, c, Owner, ConfigMap("a"), ensure.Retry(wait.Backoff{Steps: 3, Duration: time.Hour}, func(error) bool {
+			_, _, err = Ensure(ctx, c, Owner, ConfigMap("a"), ensure.Retry(wait.Backoff{Steps: 3, Duration: time.Hour}, func(error) bool {
 				cancel()
 				return true
 			}))
@@ -203,7 +203,7 @@ func Options() map[string]func(*testing.T, Backend) {
 			c.Around = func(func() error) error {
 				return apierrors.NewBadRequest("denied: hunter22 (aHVudGVyMjI=) is weak")
 			}
-			_, _, err := ensure.Ensure(t.Context(), c, Owner, Secret("s", "k", "hunter22"), events)
+			_, _, err := Ensure(t.Context(), c, Owner, Secret("s", "k", "hunter22"), events)
 			status, ok := errors.AsType[*apierrors.StatusError](err)
 			require.True(t, ok)
 			require.Equal(t, "denied: (secret) ((secret)) is weak", status.Error())

@@ -31,7 +31,7 @@ func oneWinner(option ensure.Option) func(*testing.T, Backend) {
 		for i := range results {
 			callers.Go(func() {
 				var err error
-				results[i], _, err = ensure.Ensure(t.Context(), c, Owner, Secret("s", "password", fmt.Sprint("guess", i)), option)
+				results[i], _, err = Ensure(t.Context(), c, Owner, Secret("s", "password", fmt.Sprint("guess", i)), option)
 				assert.NoError(t, err)
 			})
 		}
@@ -59,7 +59,7 @@ func Races() map[string]func(*testing.T, Backend) {
 				require.NoError(t, err)
 				return write()
 			})
-			result, cleanup, err := ensure.Ensure(t.Context(), c, Owner, ConfigMap("a", "k", "v"))
+			result, cleanup, err := Ensure(t.Context(), c, Owner, ConfigMap("a", "k", "v"))
 			require.NoError(t, err)
 			require.Equal(t, ensure.Updated, result.Action)
 			require.NoError(t, cleanup())
@@ -69,13 +69,13 @@ func Races() map[string]func(*testing.T, Backend) {
 			c := b.ConfigMaps()
 			Must(t, c, ConfigMap("a", "k", "1"), ensure.Created)
 			c.Once(func(write func() error) error {
-				require.NoError(t, ensure.Delete(t.Context(), c, "a"))
+				require.NoError(t, Delete(t.Context(), c, "a"))
 				return write()
 			})
 			Must(t, c, ConfigMap("a", "k", "2"), ensure.Created)
 			var theirs *corev1.ConfigMap
 			c.Once(func(write func() error) error {
-				require.NoError(t, ensure.Delete(t.Context(), c, "a"))
+				require.NoError(t, Delete(t.Context(), c, "a"))
 				theirs = Must(t, c, ConfigMap("a", "k", "3"), ensure.Created).Object
 				return write()
 			})
@@ -84,18 +84,18 @@ func Races() map[string]func(*testing.T, Backend) {
 		},
 		"cleanup spares a successor": func(t *testing.T, b Backend) {
 			c := b.ConfigMaps()
-			_, cleanup, err := ensure.Ensure(t.Context(), c, Owner, ConfigMap("a"))
+			_, cleanup, err := Ensure(t.Context(), c, Owner, ConfigMap("a"))
 			require.NoError(t, err)
-			require.NoError(t, ensure.Delete(t.Context(), c, "a"))
+			require.NoError(t, Delete(t.Context(), c, "a"))
 			successor := Must(t, c, ConfigMap("a"), ensure.Created).Object
 			require.NoError(t, cleanup())
-			require.NoError(t, ensure.Delete(t.Context(), c, "a", ensure.IfUID("another")))
+			require.NoError(t, Delete(t.Context(), c, "a", ensure.IfUID("another")))
 			require.Equal(t, successor.UID, Read(t, c, "a").UID)
 		},
 		"cleanup works after cancellation, after a failure, and concurrently": func(t *testing.T, b Backend) {
 			c := b.ConfigMaps()
 			ctx, cancel := context.WithCancel(t.Context())
-			_, cleanup, err := ensure.Ensure(ctx, c, Owner, ConfigMap("a"))
+			_, cleanup, err := Ensure(ctx, c, Owner, ConfigMap("a"))
 			require.NoError(t, err)
 			cancel()
 			c.Once(func(func() error) error { return io.ErrUnexpectedEOF })
@@ -113,7 +113,7 @@ func Races() map[string]func(*testing.T, Backend) {
 				require.NoError(t, write())
 				return io.ErrUnexpectedEOF
 			})
-			result, cleanup, err := ensure.Ensure(t.Context(), c, Owner, ConfigMap("a", "k", "v"))
+			result, cleanup, err := Ensure(t.Context(), c, Owner, ConfigMap("a", "k", "v"))
 			require.NoError(t, err)
 			require.Equal(t, ensure.Unchanged, result.Action)
 			require.NoError(t, cleanup())
@@ -123,7 +123,7 @@ func Races() map[string]func(*testing.T, Backend) {
 			c := b.ConfigMaps()
 			Must(t, c, ConfigMap("a", "k", "v"), ensure.Created)
 			cached, _ := staleCache(b, c)
-			result, cleanup, err := ensure.Ensure(t.Context(), cached, Owner, ConfigMap("a", "k", "v"))
+			result, cleanup, err := Ensure(t.Context(), cached, Owner, ConfigMap("a", "k", "v"))
 			require.NoError(t, err)
 			require.Equal(t, ensure.Unchanged, result.Action)
 			require.NoError(t, cleanup())
@@ -172,7 +172,7 @@ func Races() map[string]func(*testing.T, Backend) {
 			require.NoError(t, store.Add(Must(t, cached, ConfigMap("a", "k", "1"), ensure.Created).Object))
 			Must(t, cached, ConfigMap("a", "k", "2"), ensure.Updated)
 			Must(t, cached, ConfigMap("a", "k", "1"), ensure.Updated)
-			require.NoError(t, ensure.Delete(t.Context(), cached, "a"))
+			require.NoError(t, Delete(t.Context(), cached, "a"))
 			Must(t, cached, ConfigMap("a", "k", "1"), ensure.Created)
 		},
 	}

@@ -30,7 +30,7 @@ func Start(t testing.TB, watching <-chan struct{}, call func() error) (result <-
 func StartEnsure[T ensure.Object](t testing.TB, c *Spy[T], desired T, opts ...ensure.Option) <-chan error {
 	t.Helper()
 	return Start(t, c.Watching, func() error {
-		_, _, err := ensure.Ensure(t.Context(), c, Owner, desired, opts...)
+		_, _, err := Ensure(t.Context(), c, Owner, desired, opts...)
 		return err
 	})
 }
@@ -51,17 +51,17 @@ func Waits() map[string]func(*testing.T, Backend) {
 		},
 		"a running Job is not ready, and a failed one ends the wait": func(t *testing.T, b Backend) {
 			jobs := b.Client.BatchV1().Jobs(b.Namespace)
-			live := Must(t, jobs, Job("j", "job:1"), ensure.Created).Object
+			live := Must(t, spyOn(b, jobs), Job("j", "job:1"), ensure.Created).Object
 			live.Status.StartTime = new(metav1.Now())
 			live, err := jobs.UpdateStatus(t.Context(), live, metav1.UpdateOptions{})
 			require.NoError(t, err)
-			done := StartEnsure(t, Watch(jobs), Job("j", "job:1"), ensure.WaitReady())
+			done := StartEnsure(t, spyOn(b, jobs), Job("j", "job:1"), ensure.WaitReady())
 			live.Status.Conditions = []batchv1.JobCondition{{Type: batchv1.JobFailureTarget, Status: "True"}, {Type: batchv1.JobFailed, Status: "True"}}
 			_, err = jobs.UpdateStatus(t.Context(), live, metav1.UpdateOptions{})
 			require.NoError(t, err)
 			require.ErrorIs(t, <-done, ensure.ErrFailed)
 
-			done = StartEnsure(t, Watch(jobs), Job("k", "job:1"), ensure.WaitReady())
+			done = StartEnsure(t, spyOn(b, jobs), Job("k", "job:1"), ensure.WaitReady())
 			require.NoError(t, b.MarkReady(Read(t, jobs, "k")))
 			require.NoError(t, <-done)
 		},
@@ -84,7 +84,7 @@ func Waits() map[string]func(*testing.T, Backend) {
 		"a failed wait still returns the cleanup": func(t *testing.T, b Backend) {
 			c := b.Deployments()
 			ctx, cancel := context.WithCancel(t.Context())
-			result, cleanup, err := ensure.Ensure(ctx, c, Owner, Deployment("web"), ensure.ReadyWhen(func(*appsv1.Deployment) (bool, error) {
+			result, cleanup, err := Ensure(ctx, c, Owner, Deployment("web"), ensure.ReadyWhen(func(*appsv1.Deployment) (bool, error) {
 				cancel()
 				return false, nil
 			}))
@@ -96,7 +96,7 @@ func Waits() map[string]func(*testing.T, Backend) {
 		"deletion ends a wait for readiness": func(t *testing.T, b Backend) {
 			c := b.Deployments()
 			done := StartEnsure(t, c, Deployment("web"), ensure.WaitReady())
-			require.NoError(t, ensure.Delete(t.Context(), c, "web"))
+			require.NoError(t, Delete(t.Context(), c, "web"))
 			require.ErrorContains(t, <-done, "it was deleted")
 		},
 		"a finalizer holds a deletion, and is named": func(t *testing.T, b Backend) {
@@ -104,16 +104,16 @@ func Waits() map[string]func(*testing.T, Backend) {
 			held.Finalizers = []string{"example.com/hold"}
 			Must(t, c, held, ensure.Created)
 			ctx, cancel := context.WithCancel(t.Context())
-			done := Start(t, c.Watching, func() error { return ensure.Delete(ctx, c, "a", ensure.WaitGone()) })
+			done := Start(t, c.Watching, func() error { return Delete(ctx, c, "a", ensure.WaitGone()) })
 			cancel()
 			err := <-done
 			require.ErrorIs(t, err, context.Canceled)
 			require.ErrorContains(t, err, "example.com/hold")
-			_, _, err = ensure.Ensure(t.Context(), c, Owner, held)
+			_, _, err = Ensure(t.Context(), c, Owner, held)
 			require.ErrorIs(t, err, ensure.ErrTerminating)
 
 			c = b.ConfigMaps()
-			done = Start(t, c.Watching, func() error { return ensure.Delete(t.Context(), c, "a", ensure.WaitGone()) })
+			done = Start(t, c.Watching, func() error { return Delete(t.Context(), c, "a", ensure.WaitGone()) })
 			Edit(t, c, "a", func(cm *corev1.ConfigMap) { cm.Finalizers = nil })
 			require.NoError(t, <-done)
 			Absent(t, c, "a")
