@@ -1,0 +1,20 @@
+package kubekeep_test
+
+import (
+	"os/exec"
+	"strings"
+	"testing"
+
+	"github.com/stretchr/testify/require"
+)
+
+func TestOnlyPackageOperatorLinksControllerRuntime(t *testing.T) {
+	linked := func(packages string) string {
+		output, err := exec.CommandContext(t.Context(), "go", strings.Fields("list -deps "+packages)...).CombinedOutput()
+		require.NoError(t, err, "%s", output)
+		return string(output)
+	}
+	const controllerRuntime = "sigs.k8s.io/controller-runtime"
+	require.Contains(t, linked("./ensure/operator"), controllerRuntime)
+	require.NotContains(t, linked("./ensure ./ensure/bundle ./ensure/ensuretest ./ensure/manifest ./labels ./lifecycle/... ./webhookclient"), controllerRuntime)
+}
