@@ -4,6 +4,7 @@ import (
 	"context"
 	"slices"
 
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/util/sets"
 
@@ -28,9 +29,12 @@ func (s *childSets) Finalize(ctx context.Context, parent object.Object, opts []O
 	if op.orphaned(found.others) {
 		return Report{}, true, nil
 	}
-	// The collector takes those that refer to the parent. It does not know of keep marks.
+	// The collector takes those that refer to the parent. It does not know what to keep.
 	collected := func(m *member) bool { return object.ControlledBy(m.live, parent) }
-	marked := filter(found.others, func(m *member) bool { return collected(m) && keepMark(m.live) != "" })
+	marked, err := op.toOutliveParent(ctx, filter(found.others, collected))
+	if err != nil {
+		return Report{err: err}, false, err
+	}
 	g := op.newGate(filter(found.others, func(m *member) bool { return !collected(m) }), marked, found)
 	g.sift(ctx)
 	err = batch.Join(g.detachFromParent(ctx, marked), g.remove(ctx))
@@ -40,6 +44,26 @@ func (s *childSets) Finalize(ctx context.Context, parent object.Object, opts []O
 		done, err = op.allGone(ctx, filter(g.doomed, (*member).deleted))
 	}
 	return op.reportOn(g.doomed, err), done, err
+}
+
+// toOutliveParent returns the children that have come to need keeping since they got their
+// reference: by a mark, or as a custom resource that owns a claim.
+func (op *operation) toOutliveParent(ctx context.Context, children []*member) (kept []*member, _ error) {
+	owners := newOwners(op)
+	for _, m := range children {
+		var claim string
+		var err error
+		if m.tier == customResources && !m.allowDataLoss {
+			claim, err = owners.claimOf(ctx, m.live)
+		}
+		if err != nil && !apierrors.IsForbidden(err) { // without that right, no resource would ever go
+			return nil, err
+		}
+		if claim != "" || keepMark(m.live) != "" {
+			kept = append(kept, m)
+		}
+	}
+	return kept, nil
 }
 
 // orphaned reports whether the children have all lost their references to the parent.

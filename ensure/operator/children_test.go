@@ -240,6 +240,19 @@ func TestChildrenOnTheFake(t *testing.T) {
 			require.True(r, r.finalize(bundle.AllowDataLoss()))
 			require.False(r, r.exists(contract.Secret("s")))
 		},
+		"Finalize takes the reference off a resource that has come to own a claim": func(r *rig) {
+			r.parent.UID = "parent"
+			r.ensure([]client.Object{widget("w"), service(80)}, contract.Summary(2, 0, 0, 0))
+			owner := live(r, widget("w"))
+			owner.SetUID("widget")
+			require.NoError(r, r.client.Update(r.Context(), owner))
+			claim := &corev1.PersistentVolumeClaim{ObjectMeta: metav1.ObjectMeta{Namespace: "shop", Name: "data"}}
+			claim.OwnerReferences = []metav1.OwnerReference{*metav1.NewControllerRef(owner, owner.GroupVersionKind())}
+			require.NoError(r, r.client.Create(r.Context(), claim))
+			require.True(r, r.finalize())
+			require.Empty(r, live(r, widget("w")).GetOwnerReferences())
+			require.NotEmpty(r, live(r, service()).OwnerReferences)
+		},
 		"Finalize honours an orphaning delete, before and after the collector has": func(r *rig) {
 			r.ensure([]client.Object{service(80), contract.ClusterRole("reader")}, contract.Summary(2, 0, 0, 0))
 			r.parent.Finalizers = []string{metav1.FinalizerOrphanDependents}

@@ -16,6 +16,7 @@ import (
 	"github.com/kubekeep/kubekeep/ensure"
 	"github.com/kubekeep/kubekeep/internal/cleanup"
 	"github.com/kubekeep/kubekeep/internal/kinds"
+	"github.com/kubekeep/kubekeep/internal/mirror"
 	"github.com/kubekeep/kubekeep/internal/object"
 	"github.com/kubekeep/kubekeep/internal/option"
 	"github.com/kubekeep/kubekeep/internal/resource"
@@ -27,7 +28,7 @@ import (
 // it gives [ensure.ErrTerminating] during an orphaning delete of that parent.
 func Ensure[T client.Object](ctx context.Context, op *Operator, desired T, opts ...ensure.Option) (ensure.Result[T], ensure.Cleanup, error) {
 	defer op.metrics.observe(ensureCall, time.Now())
-	c, gvk, err := op.clientFor(ctx, desired)
+	c, gvk, err := op.clientFor(ctx, desired, opts)
 	if meta.IsNoMatchError(err) && isOptional(opts) {
 		op.metrics.count(gvk, ensure.Skipped, nil)
 		return ensure.Result[T]{Action: ensure.Skipped}, cleanup.None, nil
@@ -68,7 +69,7 @@ func like[T ensure.Object](example T, live ensure.Object, gvk schema.GroupVersio
 // [ensure.IfControlledBy]: the name may be taken by an object of the user's.
 func Delete(ctx context.Context, op *Operator, obj client.Object, opts ...ensure.DeleteOption) error {
 	defer op.metrics.observe(deleteCall, time.Now())
-	c, gvk, err := op.clientFor(ctx, obj)
+	c, gvk, err := op.clientFor(ctx, obj, nil)
 	if meta.IsNoMatchError(err) {
 		return nil
 	}
@@ -93,7 +94,7 @@ type clientKey struct {
 }
 
 // clientFor returns the client for obj's kind and namespace, in obj's Go type.
-func (op *Operator) clientFor(ctx context.Context, obj client.Object) (ensure.Client[ensure.Object], schema.GroupVersionKind, error) {
+func (op *Operator) clientFor(ctx context.Context, obj client.Object, opts []ensure.Option) (ensure.Client[ensure.Object], schema.GroupVersionKind, error) {
 	if object.IsNil(obj) {
 		return nil, schema.GroupVersionKind{}, errors.New("the object is nil")
 	}
@@ -105,7 +106,7 @@ func (op *Operator) clientFor(ctx context.Context, obj client.Object) (ensure.Cl
 	if c, known := op.clients.Get(key); known {
 		return c, gvk, nil
 	}
-	c, err := op.newClient(ctx, key)
+	c, err := op.newClient(ctx, key, isOptional(opts))
 	if err != nil {
 		return nil, gvk, err
 	}
@@ -115,8 +116,12 @@ func (op *Operator) clientFor(ctx context.Context, obj client.Object) (ensure.Cl
 	return c, gvk, nil
 }
 
-func (op *Operator) newClient(ctx context.Context, key clientKey) (ensure.Client[ensure.Object], error) {
-	mapping, err := resource.Resolve(ctx, op.api, key.gvk)
+func (op *Operator) newClient(ctx context.Context, key clientKey, optional bool) (ensure.Client[ensure.Object], error) {
+	var watch *mirror.Mirror
+	if optional { // the watch asks for the kind from now on, so that calls need not
+		watch = op.watch.Load()
+	}
+	mapping, err := mirror.ResolveOptional(ctx, op.api, watch, key.gvk)
 	if err != nil {
 		return nil, err
 	}
