@@ -108,8 +108,11 @@ func TestTheRequestIsSentWholeAndNotModified(t *testing.T) {
 		sent <- review.Request
 		hooktest.Reply(fmt.Sprintf(`"uid":%q,"allowed":true`, review.Request.UID))(w, r)
 	})
-	m, given := newManager(t), request()
-	given.UID, given.Name, given.OldObject.Object = "", "a", &corev1.Pod{ObjectMeta: metav1.ObjectMeta{Name: "old"}}
+	m := newManager(t)
+	given := request()
+	given.UID = ""
+	given.Name = "a"
+	given.OldObject.Object = &corev1.Pod{ObjectMeta: metav1.ObjectMeta{Name: "old"}}
 	before := given.DeepCopy()
 	_, err := m.Admit(t.Context(), c, given)
 	require.NoError(t, err)

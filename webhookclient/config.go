@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
-	"hash/maphash"
 	"net"
 	"net/netip"
 	"net/url"
@@ -42,32 +41,32 @@ type ClientConfigService struct {
 func ConfigFor(name string, from admissionregistrationv1.WebhookClientConfig) ClientConfig {
 	config := ClientConfig{Name: name, URL: ptr.Deref(from.URL, ""), CABundle: from.CABundle}
 	if s := from.Service; s != nil {
-		config.Service = &ClientConfigService{Name: s.Name, Namespace: s.Namespace, Path: ptr.Deref(s.Path, ""), Port: ptr.Deref(s.Port, httpsPort)}
+		config.Service = &ClientConfigService{
+			Name:      s.Name,
+			Namespace: s.Namespace,
+			Path:      ptr.Deref(s.Path, ""),
+			Port:      ptr.Deref(s.Port, httpsPort),
+		}
 	}
 	return config
 }
 
 const httpsPort = 443
 
-// identity is what tells one cached client from another, but for the CA bundle.
-type identity struct {
-	url     string
-	service ClientConfigService
+// address is a config's URL or its Service, in a form that can be compared.
+type address struct {
+	url       string
+	service   ClientConfigService
+	isService bool
 }
 
-func (c *ClientConfig) identity() identity {
+func (c *ClientConfig) address() address {
 	if c.Service == nil {
-		return identity{url: c.URL}
+		return address{url: c.URL}
 	}
-	id := identity{service: *c.Service}
-	id.service.Port = cmp.Or(id.service.Port, httpsPort)
-	return id
-}
-
-// hash is quicker than maphash.Comparable, in which each field waits for the one before it.
-func (id *identity) hash(seed maphash.Seed) uint64 {
-	s := &id.service
-	return maphash.String(seed, id.url) + 3*maphash.String(seed, s.Name) + 5*maphash.String(seed, s.Namespace) + 7*maphash.String(seed, s.Path) + uint64(s.Port)
+	service := *c.Service
+	service.Port = cmp.Or(service.Port, httpsPort)
+	return address{service: service, isService: true}
 }
 
 // destination is all that decides whether two configs can share connections.
@@ -84,31 +83,45 @@ func serviceHost(name, namespace string, port int) string {
 	return net.JoinHostPort(name+"."+namespace+".svc", strconv.Itoa(port))
 }
 
-// locate checks the identity, and returns its URL and its destination.
-func (id identity) locate(caBundle []byte) (*url.URL, destination, error) {
-	s := id.service
-	if s.Port == 0 { // a Service always has one
-		u, err := parseURL(id.url)
-		if err != nil {
-			return nil, destination{}, err
-		}
-		port := cmp.Or(u.Port(), map[string]string{"https": "443", "http": "80"}[u.Scheme])
-		return u, destination{scheme: u.Scheme, host: net.JoinHostPort(u.Hostname(), port), caBundle: string(caBundle)}, nil
+// parse checks the address, and returns its URL and its destination.
+func (a address) parse(caBundle []byte) (*url.URL, destination, error) {
+	var target *url.URL
+	var err error
+	if a.isService {
+		target, err = serviceURL(a.service)
+	} else {
+		target, err = parseURL(a.url)
 	}
-	for field, problems := range map[string][]string{
-		"name": validation.IsDNS1123Label(s.Name), "namespace": validation.IsDNS1123Label(s.Namespace), "port": validation.IsValidPortNum(int(s.Port)),
-	} {
-		if len(problems) > 0 {
-			return nil, destination{}, fmt.Errorf("invalid Service %s: %s", field, problems[0])
-		}
+	if err != nil {
+		return nil, destination{}, err
+	}
+	defaultPort := "443"
+	if target.Scheme == "http" {
+		defaultPort = "80"
+	}
+	host := net.JoinHostPort(target.Hostname(), cmp.Or(target.Port(), defaultPort))
+	to := destination{scheme: target.Scheme, host: host, service: a.service, caBundle: string(caBundle)}
+	to.service.Path = ""
+	return target, to, nil
+}
+
+func serviceURL(s ClientConfigService) (*url.URL, error) {
+	if problems := validation.IsDNS1123Label(s.Name); len(problems) > 0 {
+		return nil, fmt.Errorf("invalid Service name: %s", problems[0])
+	}
+	if problems := validation.IsDNS1123Label(s.Namespace); len(problems) > 0 {
+		return nil, fmt.Errorf("invalid Service namespace: %s", problems[0])
+	}
+	if problems := validation.IsValidPortNum(int(s.Port)); len(problems) > 0 {
+		return nil, fmt.Errorf("invalid Service port: %s", problems[0])
 	}
 	path := "/" + strings.TrimPrefix(s.Path, "/")
 	u := &url.URL{Scheme: "https", Host: serviceHost(s.Name, s.Namespace, int(s.Port)), Path: path}
 	if unescaped, err := url.PathUnescape(path); err == nil {
-		u.Path, u.RawPath = unescaped, path
+		u.Path = unescaped
+		u.RawPath = path
 	}
-	s.Path = ""
-	return u, destination{scheme: u.Scheme, host: u.Host, service: s, caBundle: string(caBundle)}, nil
+	return u, nil
 }
 
 // parseURL never repeats the URL in an error, as it may hold a password.
@@ -122,17 +135,21 @@ func parseURL(text string) (*url.URL, error) {
 		return nil, errors.New("unparsable URL")
 	case err != nil:
 		return nil, fmt.Errorf("unparsable URL: %w", errors.Unwrap(err))
-	case u.Hostname() == "" || u.Scheme != "https" && u.Scheme != "http":
+	case u.Hostname() == "" || (u.Scheme != "https" && u.Scheme != "http"):
 		return nil, errors.New("the URL must start with https:// and a host")
 	case u.User != nil:
 		return nil, errors.New("the URL must not hold a user or a password")
 	case u.RawQuery != "" || u.Fragment != "":
 		return nil, errors.New("the URL must not have a query or a fragment")
-	}
-	if ip, _ := netip.ParseAddr(u.Hostname()); u.Scheme == "http" && !ip.IsLoopback() && u.Hostname() != "localhost" {
+	case u.Scheme == "http" && !isLoopback(u.Hostname()):
 		return nil, errPlainHTTP
 	}
 	return u, nil
+}
+
+func isLoopback(host string) bool {
+	ip, _ := netip.ParseAddr(host)
+	return ip.IsLoopback() || host == "localhost"
 }
 
 var errPlainHTTP = errors.New("plain HTTP is allowed only to a loopback address")

@@ -42,7 +42,7 @@ var (
 	ErrResponseTooLarge = bounded.ErrTooLarge
 )
 
-// Outcome classes a call for metrics.
+// Outcome classifies a call for metrics.
 type Outcome string
 
 // The outcomes of a call.
@@ -54,6 +54,8 @@ const (
 	OutcomeCanceled Outcome = "canceled"
 	// OutcomeBlocked is an address that the address filter refused.
 	OutcomeBlocked Outcome = "blocked"
+	// OutcomeCredentials is a failure to resolve or load the credentials.
+	OutcomeCredentials Outcome = "credentials"
 	// OutcomeTLS is a server certificate that could not be verified.
 	OutcomeTLS Outcome = "tls"
 	// OutcomeConnection is any other failure to resolve, connect, send or receive.
@@ -61,23 +63,47 @@ const (
 	// OutcomeStatus is an HTTP status outside 2xx, a redirect included.
 	OutcomeStatus   Outcome = "status"
 	OutcomeTooLarge Outcome = "too-large"
-	// OutcomeInvalid is an admission reply that failed verification.
+	// OutcomeInvalid is a reply that failed verification, or reports a failed conversion.
 	OutcomeInvalid Outcome = "invalid"
 )
 
-// classed is an error whose outcome its type cannot tell.
-type classed struct {
-	error
+// classifiedError is an error whose outcome its type cannot tell.
+type classifiedError struct {
+	err     error
 	outcome Outcome
 }
 
-func (c classed) Unwrap() error { return c.error }
+func (c classifiedError) Error() string { return c.err.Error() }
+func (c classifiedError) Unwrap() error { return c.err }
+
+func classify(outcome Outcome, err error) error { return classifiedError{err: err, outcome: outcome} }
+
+// invalidReply marks the error of verifying a reply, if there is one.
+func invalidReply(err error) error {
+	if err == nil {
+		return nil
+	}
+	return classify(OutcomeInvalid, fmt.Errorf("invalid reply: %w", err))
+}
+
+var errNoResponse = errors.New("it has no response")
+
+func mismatch[T ~string](field string, got, want T) error {
+	return fmt.Errorf("its %s is %q, not %q", field, got, want)
+}
+
+// recoverAsError, when deferred, turns a panic into the function's error.
+func recoverAsError(err *error) {
+	if cause := recover(); cause != nil {
+		*err = fmt.Errorf("panic: %v", cause)
+	}
+}
 
 func outcomeOf(err error) Outcome {
 	if err == nil {
 		return OutcomeOK
 	}
-	if known, ok := errors.AsType[classed](err); ok {
+	if known, ok := errors.AsType[classifiedError](err); ok {
 		return known.outcome
 	}
 	if _, ok := errors.AsType[*tls.CertificateVerificationError](err); ok {

@@ -45,7 +45,7 @@ type ConversionReview struct {
 
 func (r *ConversionReview) DeepCopyObject() runtime.Object { return new(*r) }
 
-// Any other kind of review goes through the REST client.
+// The REST client sends any kind of review that the scheme knows.
 func ExampleClientManager_HookClient() {
 	server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
 		w.Header().Set("Content-Type", "application/json")

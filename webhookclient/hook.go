@@ -6,40 +6,34 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"math"
 	"net/http"
 	"net/url"
 	"path"
-	"sync/atomic"
+	"strconv"
 	"time"
 
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/client-go/rest"
-
-	"github.com/kubekeep/kubekeep/internal/bounded"
 )
 
 // hook is one cached webhook: a URL on a pool.
 type hook struct {
-	url    *url.URL
-	pool   *pool
-	client *rest.RESTClient
-
-	identity identity
-	// promoted is the manager's count when the hook last moved to the front.
-	promoted atomic.Int64
+	url *url.URL
+	// cleanPath is what client-go makes of the URL's path.
+	cleanPath string
+	pool      *pool
+	client    *rest.RESTClient
 }
 
-func newHook(target *url.URL, p *pool, negotiator runtime.ClientNegotiator) (h *hook, err error) {
-	h = &hook{url: target, pool: p}
-	h.client, err = rest.NewRESTClient(&url.URL{Scheme: target.Scheme, Host: target.Host}, target.Path,
-		rest.ClientContentConfig{ContentType: runtime.ContentTypeJSON, Negotiator: negotiator},
-		nil, &http.Client{Transport: h, Timeout: p.timeout})
+func newHook(target *url.URL, p *pool, negotiator runtime.ClientNegotiator) (*hook, error) {
+	h := &hook{url: target, cleanPath: path.Join("/", target.Path), pool: p}
+	base := &url.URL{Scheme: target.Scheme, Host: target.Host}
+	content := rest.ClientContentConfig{ContentType: runtime.ContentTypeJSON, Negotiator: negotiator}
+	// The hook applies the timeout. The http.Client would start a goroutine for it on every call.
+	var err error
+	h.client, err = rest.NewRESTClient(base, target.Path, content, nil, &http.Client{Transport: h})
 	return h, err
-}
-
-// serves is false for a nil hook.
-func (h *hook) serves(id *identity, caBundle []byte) bool {
-	return h != nil && h.identity == *id && h.pool.caBundle == string(caBundle)
 }
 
 // RoundTrip serves the REST client.
@@ -48,67 +42,96 @@ func (h *hook) RoundTrip(original *http.Request) (*http.Response, error) {
 		return nil, fmt.Errorf("this client is only for %s", h.url.Host)
 	}
 	request := original.Clone(original.Context())
-	if request.URL.Path == path.Join("/", h.url.Path) { // undo client-go's cleaning
-		request.URL.Path, request.URL.RawPath = h.url.Path, h.url.RawPath
+	if request.URL.Path == h.cleanPath {
+		request.URL.Path = h.url.Path
+		request.URL.RawPath = h.url.RawPath
 	}
 	began := time.Now()
-	report := func(outcome Outcome) {
-		h.pool.settings.observe(Event{Kind: EventCall, Host: h.pool.host, Latency: time.Since(began), Outcome: outcome})
-	}
-	response, reply, err := h.exchange(request)
+	answer, err := h.exchange(request)
 	if err != nil {
-		report(outcomeOf(err))
+		h.observeCall("", began, outcomeOf(err))
 		return nil, err
 	}
-	report(outcomeOf(checkStatus(response, reply)))
+	h.observeCall("", began, outcomeOf(answer.checkStatus()))
+	response := answer.response
 	response.Header.Del("Retry-After") // client-go would send the POST again, up to ten times
-	response.Body = io.NopCloser(bytes.NewReader(reply))
+	response.Body = io.NopCloser(bytes.NewReader(answer.body))
 	return response, nil
 }
 
+// post makes the request that the REST client would, without its overhead, and
+// returns the body of a 2xx reply.
+func (h *hook) post(ctx context.Context, body []byte) ([]byte, error) {
+	request, err := http.NewRequestWithContext(ctx, http.MethodPost, "", bytes.NewReader(body))
+	if err != nil {
+		return nil, err
+	}
+	*request.URL = *h.url
+	request.Header.Set("Accept", "application/json, */*")
+	request.Header.Set("Content-Type", runtime.ContentTypeJSON)
+	answer, err := h.exchange(request)
+	if err != nil {
+		return nil, err
+	}
+	return answer.body, answer.checkStatus()
+}
+
 // exchange sends a request, which it may change, and reads the whole reply.
-func (h *hook) exchange(request *http.Request) (*http.Response, []byte, error) {
-	p := h.pool
-	defer p.callEnded()
+func (h *hook) exchange(request *http.Request) (reply, error) {
+	t, err := h.pool.acquire(request.Context())
+	if err != nil {
+		return reply{}, err
+	}
+	defer h.pool.release(t)
+	ctx, cancel := context.WithTimeout(request.Context(), t.timeout)
+	defer cancel()
+
+	addTimeoutParameter(ctx, request.URL)
 	if request.Header.Get("User-Agent") == "" {
-		request.Header.Set("User-Agent", p.userAgent)
+		request.Header.Set("User-Agent", t.credentials.config.UserAgent)
 	}
-	if p.isService() { // for each call, not each connection, so that calls spread
-		endpoint, err := p.settings.services.ResolveEndpoint(p.service.Namespace, p.service.Name, p.service.Port)
-		if err == nil && (endpoint == nil || endpoint.Host == "") {
-			err = errors.New("the resolver returned no host")
-		}
+	if to := &h.pool.destination; to.isService() {
+		request.Host = to.host
+		request.URL.Host, err = h.resolveEndpoint()
 		if err != nil {
-			return nil, nil, fmt.Errorf("resolve %s: %w", p.host, err)
+			return reply{}, fmt.Errorf("resolve %s: %w", to.host, err)
 		}
-		request.Host, request.URL.Host = p.host, endpoint.Host
 	}
-	response, err := p.sender.RoundTrip(request)
-	if err != nil {
-		return nil, nil, withDeadline(request, err)
-	}
-	defer func() { _ = response.Body.Close() }()                   // a reply that was read whole is good
-	if response.StatusCode/100 == 3 || response.StatusCode < 200 { // after an upgrade, no deadline would hold
-		return nil, nil, classed{fmt.Errorf("the webhook answered %s, and redirects and upgrades are refused", response.Status), OutcomeStatus}
-	}
-	reply, err := bounded.ReadAll(response.Body, response.ContentLength, p.settings.maxResponse)
-	if err != nil {
-		return nil, nil, fmt.Errorf("read the reply: %w", withDeadline(request, err))
-	}
-	return response, reply, nil
+	return t.send(ctx, request)
 }
 
-// withDeadline adds the reason that net/http leaves out of some cancellations.
-func withDeadline(request *http.Request, err error) error {
-	if deadline, ok := request.Context().Deadline(); ok && !time.Now().Before(deadline) && !errors.Is(err, context.DeadlineExceeded) {
-		return fmt.Errorf("%w: %w", context.DeadlineExceeded, err)
+// resolveEndpoint runs for each call, not each connection, so that calls spread over the endpoints.
+func (h *hook) resolveEndpoint() (host string, err error) {
+	service := h.pool.destination.service
+	endpoint, err := h.pool.settings.services.ResolveEndpoint(service.Namespace, service.Name, service.Port)
+	if err != nil {
+		return "", err
 	}
-	return err
+	if endpoint == nil || endpoint.Host == "" {
+		return "", errors.New("the resolver returned no host")
+	}
+	return endpoint.Host, nil
 }
 
-func checkStatus(response *http.Response, reply []byte) error {
-	if response.StatusCode/100 == 2 {
-		return nil
+// addTimeoutParameter tells the webhook how long it has, unless the caller has done so.
+func addTimeoutParameter(ctx context.Context, target *url.URL) {
+	if target.RawQuery != "" {
+		if target.Query().Has("timeout") {
+			return
+		}
+		target.RawQuery += "&"
 	}
-	return classed{fmt.Errorf("the webhook answered %s: %q", response.Status, reply[:min(len(reply), 256)]), OutcomeStatus}
+	deadline, _ := ctx.Deadline()
+	seconds := math.Ceil(time.Until(deadline).Seconds())
+	target.RawQuery += "timeout=" + strconv.Itoa(int(seconds)) + "s"
+}
+
+func (h *hook) observeCall(webhook string, began time.Time, outcome Outcome) {
+	h.pool.settings.observe(Event{
+		Kind:    EventCall,
+		Webhook: webhook,
+		Host:    h.pool.destination.host,
+		Latency: time.Since(began),
+		Outcome: outcome,
+	})
 }

@@ -10,73 +10,61 @@ package webhookclient
 import (
 	"fmt"
 	"hash/maphash"
-	"math/bits"
 	"sync"
 	"sync/atomic"
 
 	"github.com/hashicorp/golang-lru/v2/simplelru"
-	"golang.org/x/sync/singleflight"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/runtime/schema"
-	"k8s.io/apimachinery/pkg/runtime/serializer"
 	"k8s.io/client-go/rest"
 )
 
 // ClientManager builds and caches webhook clients. It is safe for concurrent use.
 type ClientManager struct {
-	settings
+	settings   settings
 	negotiator runtime.ClientNegotiator
 	seed       maphash.Seed
-	building   singleflight.Group
-	// slots holds cached hooks by the hash of their identity, so that most hits
-	// take no lock and need not hash the CA bundle. Its length is a power of two.
-	slots []atomic.Pointer[hook]
-	// promotions counts the moves to the front of hooks.
-	promotions atomic.Int64
+	// invalidations counts the calls of Invalidate, for pools that have left the cache.
+	invalidations atomic.Int64
 
 	mu     sync.Mutex
-	hooks  *simplelru.LRU[uint64, *hook]
+	hooks  *simplelru.LRU[cacheKey, *hook]
 	pools  map[destination]*pool
 	closed bool
-	// invalidations tells a build that the credentials it fetched may be stale.
-	invalidations int
 	// evicted holds hooks that have left the cache, until the lock is released.
 	evicted []*hook
 }
 
+// cacheKey has a hash of the CA bundle, because a copy would allocate on every hit.
+type cacheKey struct {
+	address  address
+	caBundle uint64
+}
+
 // NewClientManager returns a manager whose REST clients encode the types that
 // addToScheme registers, as JSON in one of groupVersions. A manager used only
-// for [ClientManager.Admit] needs neither.
+// for [ClientManager.Admit] and [ClientManager.Convert] needs neither.
 func NewClientManager(groupVersions []schema.GroupVersion, addToScheme func(*runtime.Scheme) error, opts ...Option) (*ClientManager, error) {
 	s, err := newSettings(opts)
-	scheme := runtime.NewScheme()
-	if err == nil && addToScheme != nil {
-		err = addToScheme(scheme)
-	}
-	for _, gv := range groupVersions {
-		if err == nil && !scheme.IsVersionRegistered(gv) {
-			err = fmt.Errorf("addToScheme registers nothing in %s", gv)
-		}
-	}
 	if err != nil {
 		return nil, fmt.Errorf("new webhook client manager: %w", err)
 	}
-	codec := serializer.NewCodecFactory(scheme).LegacyCodec(groupVersions...)
-	m := &ClientManager{
-		settings: s, seed: maphash.MakeSeed(), pools: map[destination]*pool{},
-		slots:      make([]atomic.Pointer[hook], 16<<bits.Len(uint(min(s.cacheSize, 4096)))),
-		negotiator: runtime.NewClientNegotiator(serializer.NegotiatedSerializerWrapper(runtime.SerializerInfo{Serializer: codec}), schema.GroupVersion{}),
+	negotiator, err := newNegotiator(groupVersions, addToScheme)
+	if err != nil {
+		return nil, fmt.Errorf("new webhook client manager: %w", err)
 	}
-	m.hooks, err = simplelru.NewLRU(s.cacheSize, func(_ uint64, h *hook) {
-		m.slot(&h.identity).CompareAndSwap(h, nil)
+	m := &ClientManager{settings: s, negotiator: negotiator, seed: maphash.MakeSeed(), pools: map[destination]*pool{}}
+	m.hooks, err = simplelru.NewLRU(s.cacheSize, func(_ cacheKey, h *hook) {
 		m.evicted = append(m.evicted, h)
 	})
 	return m, err
 }
 
 // HookClient returns the REST client for config; POST to it with no further
-// path. The client still works once it has left the cache, but then keeps no
-// connection, so ask again for each call. An error is an [*ErrCallingWebhook].
+// path. It does not block: credentials are resolved by the first call, within
+// that call's deadline. The client still works once it has left the cache, but
+// then keeps no connection, so ask again for each call. An error is an
+// [*ErrCallingWebhook].
 func (m *ClientManager) HookClient(config ClientConfig) (*rest.RESTClient, error) {
 	h, err := m.hookFor(&config)
 	if err != nil {
@@ -85,138 +73,97 @@ func (m *ClientManager) HookClient(config ClientConfig) (*rest.RESTClient, error
 	return h.client, nil
 }
 
-func (m *ClientManager) slot(id *identity) *atomic.Pointer[hook] {
-	return &m.slots[id.hash(m.seed)&uint64(len(m.slots)-1)]
-}
-
-func (m *ClientManager) key(id *identity, caBundle []byte) uint64 {
-	return id.hash(m.seed) ^ maphash.Bytes(m.seed, caBundle)
-}
-
-func (m *ClientManager) cached(id *identity, caBundle []byte) *hook {
-	slot := m.slot(id)
-	// A hook in the newest quarter is far from eviction, and need not move.
-	if h := slot.Load(); h.serves(id, caBundle) && m.promotions.Load()-h.promoted.Load() <= int64(m.cacheSize/4) {
-		return h
-	}
-	key := m.key(id, caBundle)
-	m.mu.Lock()
-	defer m.mu.Unlock()
-	h, _ := m.hooks.Get(key)
-	if !h.serves(id, caBundle) {
-		return nil
-	}
-	h.promoted.Store(m.promotions.Add(1))
-	slot.Store(h)
-	return h
-}
-
 func (m *ClientManager) hookFor(config *ClientConfig) (*hook, error) {
-	id := config.identity()
-	h, kind := m.cached(&id, config.CABundle), EventHit
-	if h == nil {
-		var err error
-		if h, kind, err = m.buildOnce(id, config.CABundle); err != nil {
-			return nil, err
-		}
+	h, kind, err := m.getOrAdd(config)
+	if err != nil {
+		return nil, err
 	}
-	m.observe(Event{Kind: kind, Webhook: config.Name, Host: h.pool.host})
+	m.settings.observe(Event{Kind: kind, Webhook: config.Name, Host: h.pool.destination.host})
 	return h, nil
 }
 
-func (m *ClientManager) buildOnce(id identity, caBundle []byte) (*hook, EventKind, error) {
-	kind := EventHit
-	built, err, _ := m.building.Do(fmt.Sprintf("%#v%s", id, caBundle), func() (any, error) {
-		if h := m.cached(&id, caBundle); h != nil {
-			return h, nil
-		}
-		kind = EventMiss
-		return m.build(id, caBundle)
-	})
-	if err != nil {
-		return nil, kind, err
-	}
-	return built.(*hook), kind, nil
-}
-
-func (m *ClientManager) build(id identity, caBundle []byte) (*hook, error) {
-	target, to, err := id.locate(caBundle)
-	if err != nil {
-		return nil, err
-	}
+func (m *ClientManager) getOrAdd(config *ClientConfig) (*hook, EventKind, error) {
+	key := cacheKey{address: config.address(), caBundle: maphash.Bytes(m.seed, config.CABundle)}
 	m.mu.Lock()
 	defer m.unlock()
-	for !m.closed && m.pools[to] == nil {
-		asked := m.invalidations
-		fresh, err := m.connectUnlocked(to)
-		if err != nil {
-			return nil, err
-		}
-		if !m.closed && m.pools[to] == nil && asked == m.invalidations {
-			m.pools[to] = fresh
-		}
+	h, found := m.hooks.Get(key)
+	if found && h.pool.destination.caBundle == string(config.CABundle) {
+		return h, EventHit, nil
 	}
+	h, err := m.add(key, config.CABundle)
+	return h, EventMiss, err
+}
+
+// add builds a hook and caches it. The caller holds the lock.
+func (m *ClientManager) add(key cacheKey, caBundle []byte) (*hook, error) {
 	if m.closed {
 		return nil, ErrClosed
 	}
-	h, err := newHook(target, m.pools[to], m.negotiator)
+	target, to, err := key.address.parse(caBundle)
 	if err != nil {
 		return nil, err
 	}
-	h.pool.users++
-	h.identity = id
-	h.promoted.Store(m.promotions.Add(1))
-	key := m.key(&id, caBundle)
-	m.hooks.Remove(key) // another config with the same hash
+	p := m.pools[to]
+	if p == nil {
+		p, err = newPool(to, &m.settings, &m.invalidations)
+		if err != nil {
+			return nil, err
+		}
+	}
+	h, err := newHook(target, p, m.negotiator)
+	if err != nil {
+		return nil, err
+	}
+	p.hooks++
+	m.pools[to] = p
+	m.hooks.Remove(key) // another CA bundle with the same hash
 	m.hooks.Add(key, h)
 	return h, nil
 }
 
-// connectUnlocked lets go of the lock, as the resolver may be slow.
-func (m *ClientManager) connectUnlocked(to destination) (*pool, error) {
-	m.mu.Unlock()
-	defer m.mu.Lock()
-	return newPool(to, &m.settings)
-}
-
-// unlock releases the lock, and then the pools that evicted hooks leave unused.
+// unlock releases the lock. Only then does it close the pools that evicted hooks
+// leave unused and tell the observer, since either may take time.
 func (m *ClientManager) unlock() {
-	evicted, unused := m.evicted, []*pool(nil)
+	evicted := m.evicted
+	m.evicted = nil
+	var unused []*pool
 	for _, h := range evicted {
-		if h.pool.users--; h.pool.users == 0 {
+		h.pool.hooks--
+		if h.pool.hooks == 0 {
 			delete(m.pools, h.pool.destination)
 			unused = append(unused, h.pool)
 		}
 	}
-	m.evicted = nil
 	m.mu.Unlock()
 	for _, p := range unused {
-		p.retire()
+		p.close()
 	}
 	for _, h := range evicted {
-		m.observe(Event{Kind: EventEviction, Host: h.pool.host})
+		m.settings.observe(Event{Kind: EventEviction, Host: h.pool.destination.host})
 	}
 }
 
 // Invalidate drops config's client and all that share its connections, so that
-// the next call asks for credentials again.
+// the next call asks for credentials again. That includes a call through a
+// client that the caller has kept.
 func (m *ClientManager) Invalidate(config ClientConfig) {
-	_, to, err := config.identity().locate(config.CABundle)
+	_, to, err := config.address().parse(config.CABundle)
 	if err != nil {
 		return // it cannot have been cached
 	}
 	m.mu.Lock()
 	defer m.unlock()
-	m.invalidations++
+	m.invalidations.Add(1)
 	for _, key := range m.hooks.Keys() {
-		if h, _ := m.hooks.Peek(key); h.pool.destination == to {
+		h, _ := m.hooks.Peek(key)
+		if h.pool.destination == to {
 			m.hooks.Remove(key)
 		}
 	}
 }
 
 // Close drops every client and closes the idle connections. Calls under way
-// finish. HookClient and Admit then give [ErrClosed].
+// finish. HookClient, Admit and Convert then give [ErrClosed].
 func (m *ClientManager) Close() {
 	m.mu.Lock()
 	defer m.unlock()

@@ -45,7 +45,7 @@ func byService(s *hooktest.Server) config {
 }
 
 func credentials(config *rest.Config) webhookclient.Option {
-	return webhookclient.WithAuthenticationInfoResolver(webhookclient.AuthenticationInfoResolverFunc(func(string) (*rest.Config, error) { return config, nil }))
+	return resolver(func(string) (*rest.Config, error) { return config, nil })
 }
 
 func request() *admissionv1.AdmissionRequest {
@@ -97,12 +97,13 @@ func (c *tally) of(key string) int { return int(c.counter(key).Load()) }
 func TestWhatMakesAnotherClient(t *testing.T) {
 	s, _ := serve(t, hooktest.Reply(`"uid":"other"`))
 	m := newManager(t, webhookclient.WithServiceResolver(s))
-	first, second := byService(s), byService(s)
-	second.Name, second.Service.Port = "second", 443
+	first := byService(s)
+	second := byService(s)
+	second.Name = "second"
+	second.Service.Port = 443
 	require.Same(t, client(t, m, first), client(t, m, second))
 	require.ErrorContains(t, admit(t, m, second), `webhook "second"`)
 	require.Nil(t, client(t, m, first).GetRateLimiter())
-	require.Zero(t, testing.AllocsPerRun(100, func() { _, _ = m.HookClient(first) }))
 
 	second.CABundle = hooktest.NewCA().Cert
 	other := client(t, m, second)
@@ -111,11 +112,35 @@ func TestWhatMakesAnotherClient(t *testing.T) {
 	require.ErrorContains(t, post(t, m, second), "certificate")
 }
 
+func TestAHitDoesNotAllocate(t *testing.T) {
+	s, byURL := serve(t, hooktest.Allow)
+	m := newManager(t, webhookclient.WithObserver(func(webhookclient.Event) {}))
+	for _, c := range []config{byURL, byService(s)} {
+		client(t, m, c)
+		require.Zero(t, testing.AllocsPerRun(100, func() { _, _ = m.HookClient(c) }))
+	}
+}
+
+func TestEveryHitCountsAsAUse(t *testing.T) {
+	const size = 200
+	m := newManager(t, webhookclient.WithCacheSize(size))
+	at := func(i int) *rest.RESTClient { return client(t, m, config{URL: fmt.Sprint("https://127.0.0.1:1/", i)}) }
+	used := at(0)
+	at(0)
+	at(1)
+	at(0)
+	for i := range size - 1 {
+		at(2 + i)
+	}
+	require.Same(t, used, at(0))
+}
+
 func TestTheLeastRecentlyUsedClientIsEvicted(t *testing.T) {
 	for _, size := range []int{2, 200} {
 		m := newManager(t, webhookclient.WithCacheSize(size))
 		at := func(i int) *rest.RESTClient { return client(t, m, config{URL: fmt.Sprint("https://127.0.0.1:1/", i)}) }
-		used, unused := at(0), at(1)
+		used := at(0)
+		unused := at(1)
 		for i := range size {
 			require.Same(t, used, at(0))
 			at(2 + i)
@@ -139,6 +164,7 @@ func TestManyPathsShareOneConnection(t *testing.T) {
 func TestConcurrentFirstCallsBuildOneClient(t *testing.T) {
 	var events tally
 	var asked atomic.Int32
+	_, c := serve(t, hooktest.Allow)
 	m := newManager(t, events.option(), webhookclient.WithAuthenticationInfoResolverWrapper(
 		func(inner webhookclient.AuthenticationInfoResolver) webhookclient.AuthenticationInfoResolver {
 			return webhookclient.AuthenticationInfoResolverFunc(func(host string) (*rest.Config, error) {
@@ -149,10 +175,7 @@ func TestConcurrentFirstCallsBuildOneClient(t *testing.T) {
 		}))
 	var callers sync.WaitGroup
 	for range 100 {
-		callers.Go(func() {
-			_, err := m.HookClient(config{URL: "https://127.0.0.1:1"})
-			assert.NoError(t, err)
-		})
+		callers.Go(func() { assert.NoError(t, post(t, m, c)) })
 	}
 	callers.Wait()
 	require.Equal(t, [3]int{1, 1, 99}, [3]int{int(asked.Load()), events.of("miss"), events.of("hit")})
@@ -166,7 +189,8 @@ func TestDroppingAClientClosesIdleSocketsAndLetsCallsFinish(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			var calls atomic.Int32
-			arrived, release := make(chan struct{}), make(chan struct{})
+			arrived := make(chan struct{})
+			release := make(chan struct{})
 			s, c := serve(t, func(w http.ResponseWriter, r *http.Request) {
 				if calls.Add(1) == 1 {
 					close(arrived)
@@ -176,7 +200,8 @@ func TestDroppingAClientClosesIdleSocketsAndLetsCallsFinish(t *testing.T) {
 			})
 			var events tally
 			m := newManager(t, webhookclient.WithCacheSize(1), events.option())
-			held, slow := client(t, m, c), make(chan error)
+			held := client(t, m, c)
+			slow := make(chan error)
 			go func() { slow <- admit(t, m, c) }()
 			<-arrived
 			require.NoError(t, admit(t, m, c))
@@ -200,7 +225,8 @@ func TestAnInvalidateDuringABuildIsNotLost(t *testing.T) {
 	var m *webhookclient.ClientManager
 	token := 0
 	m = newManager(t, webhookclient.WithAuthenticationInfoResolver(webhookclient.AuthenticationInfoResolverFunc(func(string) (*rest.Config, error) {
-		if token++; token == 1 {
+		token++
+		if token == 1 {
 			m.Invalidate(c)
 		}
 		return &rest.Config{BearerToken: fmt.Sprint(token)}, nil
@@ -214,7 +240,8 @@ func TestTenThousandConfigsStayFlat(t *testing.T) {
 	heapAfter := func(from, to int) uint64 {
 		for i := from; i < to; i++ {
 			c := byService(s)
-			if c.Service.Name = fmt.Sprint("hook", i); i%10 == 0 {
+			c.Service.Name = fmt.Sprint("hook", i)
+			if i%10 == 0 {
 				require.NoError(t, admit(t, m, c))
 			}
 			client(t, m, c)

@@ -20,7 +20,12 @@ type settings struct {
 }
 
 func newSettings(opts []Option) (settings, error) {
-	s := settings{services: NewDefaultServiceResolver(), credentials: usersResolver(nil), cacheSize: 200, maxResponse: 16 << 20}
+	s := settings{
+		services:    NewDefaultServiceResolver(),
+		credentials: AuthenticationInfoResolverFunc(anonymous),
+		cacheSize:   200,
+		maxResponse: 16 << 20,
+	}
 	for _, opt := range opts {
 		opt(&s)
 	}
@@ -59,11 +64,11 @@ func WithAuthenticationInfoResolverWrapper(w AuthenticationInfoResolverWrapper) 
 // WithCacheSize sets how many clients are kept. The default is 200.
 func WithCacheSize(n int) Option { return func(s *settings) { s.cacheSize = n } }
 
-// WithMaxResponseBytes limits a reply's size, once decompressed, and that of a
-// patched object. The default is 16 MiB.
+// WithMaxResponseBytes limits a reply's size, once decompressed. It also limits a
+// patched object, and the sum of what a patch copies. The default is 16 MiB.
 func WithMaxResponseBytes(n int64) Option { return func(s *settings) { s.maxResponse = n } }
 
-// WithAddressFilter vets each address after name resolution and before it is
+// WithAddressFilter checks each address after name resolution and before it is
 // dialled; an error refuses it. It also turns off the environment's proxy, which
 // would hide the address.
 func WithAddressFilter(filter func(netip.AddrPort) error) Option {

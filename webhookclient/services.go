@@ -58,7 +58,8 @@ func NewEndpointSliceResolver(services corelisters.ServiceLister, endpointSlices
 		if exposed < 0 {
 			return nil, fmt.Errorf("the Service has no TCP port %d", port)
 		}
-		found, err := endpointSlices.EndpointSlices(namespace).List(labels.SelectorFromValidatedSet(labels.Set{discoveryv1.LabelServiceName: name}))
+		selector := labels.SelectorFromValidatedSet(labels.Set{discoveryv1.LabelServiceName: name})
+		found, err := endpointSlices.EndpointSlices(namespace).List(selector)
 		if err != nil {
 			return nil, err
 		}
@@ -73,7 +74,9 @@ func NewEndpointSliceResolver(services corelisters.ServiceLister, endpointSlices
 // pickEndpoint samples one of the ready endpoints, and counts them.
 func pickEndpoint(found []*discoveryv1.EndpointSlice, portName string) (address string, port int32, ready int) {
 	for _, slice := range found {
-		i := slices.IndexFunc(slice.Ports, func(p discoveryv1.EndpointPort) bool { return ptr.Deref(p.Name, "") == portName && p.Port != nil })
+		i := slices.IndexFunc(slice.Ports, func(p discoveryv1.EndpointPort) bool {
+			return ptr.Deref(p.Name, "") == portName && p.Port != nil
+		})
 		if i < 0 {
 			continue
 		}
@@ -81,8 +84,10 @@ func pickEndpoint(found []*discoveryv1.EndpointSlice, portName string) (address 
 			if len(endpoint.Addresses) == 0 || !ptr.Deref(endpoint.Conditions.Ready, true) {
 				continue
 			}
-			if ready++; rand.N(ready) == 0 {
-				address, port = endpoint.Addresses[0], *slice.Ports[i].Port
+			ready++
+			if rand.N(ready) == 0 {
+				address = endpoint.Addresses[0]
+				port = *slice.Ports[i].Port
 			}
 		}
 	}

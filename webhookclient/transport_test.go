@@ -38,7 +38,9 @@ func TestCallsSpreadOverReadyEndpoints(t *testing.T) {
 	store := func() cache.Indexer {
 		return cache.NewIndexer(cache.MetaNamespaceKeyFunc, cache.Indexers{cache.NamespaceIndex: cache.MetaNamespaceIndexFunc})
 	}
-	services, slices, ca := store(), store(), hooktest.NewCA()
+	services := store()
+	slices := store()
+	ca := hooktest.NewCA()
 	require.NoError(t, services.Add(&corev1.Service{
 		ObjectMeta: metav1.ObjectMeta{Namespace: "shop", Name: "hook"},
 		Spec:       corev1.ServiceSpec{Ports: []corev1.ServicePort{{Name: "metrics", Port: 80}, {Name: "https", Port: 443}}},
@@ -77,7 +79,8 @@ func TestCallsSpreadOverReadyEndpoints(t *testing.T) {
 	require.Equal(t, [3]bool{true, true, true}, used())
 	require.NoError(t, slices.Delete(endpoints[1]))
 	require.Equal(t, [3]bool{true, false, true}, used())
-	endpoints[0].Endpoints[0].Conditions.Ready, endpoints[2].Endpoints = new(false), nil
+	endpoints[0].Endpoints[0].Conditions.Ready = new(false)
+	endpoints[2].Endpoints = nil
 	require.ErrorContains(t, admit(t, m, c), "no ready endpoint")
 }
 
@@ -191,12 +194,16 @@ func TestTheResolversCAIsTrustedBesideTheBundle(t *testing.T) {
 }
 
 func TestMutualTLSFromAKubeconfig(t *testing.T) {
-	ca, dir := hooktest.NewCA(), t.TempDir()
+	ca := hooktest.NewCA()
+	dir := t.TempDir()
 	identity, err := ca.Issue(x509.ExtKeyUsageClientAuth, "caller")
 	require.NoError(t, err)
 	roots, err := cert.NewPoolFromBytes(ca.Cert)
 	require.NoError(t, err)
-	s := hooktest.Start(ca, hooktest.Allow, func(s *httptest.Server) { s.TLS.ClientAuth, s.TLS.ClientCAs = tls.RequireAndVerifyClientCert, roots })
+	s := hooktest.Start(ca, hooktest.Allow, func(s *httptest.Server) {
+		s.TLS.ClientAuth = tls.RequireAndVerifyClientCert
+		s.TLS.ClientCAs = roots
+	})
 	defer s.Close()
 	write(t, dir, "cert", identity.Cert)
 	write(t, dir, "key", identity.Key)
@@ -257,7 +264,8 @@ func TestThePathIsSentAsGiven(t *testing.T) {
 func TestTheAddressFilterSeesResolvedAddresses(t *testing.T) {
 	s, c := serve(t, hooktest.Allow)
 	c.URL = fmt.Sprint("https://localhost:", s.Listener.Addr().(*net.TCPAddr).Port)
-	refused, allow := errors.New("not that one"), false
+	refused := errors.New("not that one")
+	allow := false
 	var events tally
 	m := newManager(t, events.option(), webhookclient.WithAddressFilter(func(address netip.AddrPort) error {
 		if allow && address.String() == s.Listener.Addr().String() {
@@ -279,7 +287,8 @@ func TestPlainHTTPWorksOnLoopback(t *testing.T) {
 
 func TestBurstsKeepTheirConnectionsAndResumeTLS(t *testing.T) {
 	const burst = 128
-	arrived, release := make(chan struct{}), make(chan struct{})
+	arrived := make(chan struct{})
+	release := make(chan struct{})
 	var resumed atomic.Bool
 	s, c := serve(t, func(w http.ResponseWriter, r *http.Request) {
 		arrived <- struct{}{}

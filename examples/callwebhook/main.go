@@ -59,10 +59,11 @@ func addReplicas(w http.ResponseWriter, r *http.Request) {
 		http.Error(w, "not an admission review", http.StatusBadRequest)
 		return
 	}
-	review.Request, review.Response = nil, &admissionv1.AdmissionResponse{
+	review.Response = &admissionv1.AdmissionResponse{
 		UID: review.Request.UID, Allowed: true,
 		PatchType: new(admissionv1.PatchTypeJSONPatch), Patch: []byte(`[{"op": "add", "path": "/spec/replicas", "value": 3}]`),
 	}
+	review.Request = nil
 	w.Header().Set("Content-Type", "application/json")
 	_ = json.NewEncoder(w).Encode(review) // the caller sees any failure
 }

@@ -88,7 +88,8 @@ func benchWebhookClient(s *runner) {
 	theirConfig := upstream.ClientConfig{Name: "h", CABundle: config.CABundle, Service: (*upstream.ClientConfigService)(config.Service)}
 
 	sockets := server.Client().Transport.(*http.Transport).Clone()
-	sockets.MaxIdleConnsPerHost, sockets.WriteBufferSize = 128, 16<<10
+	sockets.MaxIdleConnsPerHost = 128
+	sockets.WriteBufferSize = 16 << 10
 	sockets.TLSClientConfig.RootCAs = must(cert.NewPoolFromBytes(server.CA.Cert))
 	defer sockets.CloseIdleConnections()
 
@@ -126,7 +127,8 @@ func benchWebhookClient(s *runner) {
 				expect(must(upstreamrequest.VerifyAdmissionResponse(request.UID, true, &reply)).Allowed, true)
 			}
 			work := fmt.Sprintf(", %s review, %d at once", size.name, callers)
-			admitTarget, callTarget := targets["Admit"+work], targets["HookClient call"+work]
+			admitTarget := targets["Admit"+work]
+			callTarget := targets["HookClient call"+work]
 			matches := s.filter.MatchString("Admit"+work) || s.filter.MatchString("HookClient call"+work)
 			if !matches || (!s.all && admitTarget == 0 && callTarget == 0) {
 				continue
