@@ -2,8 +2,10 @@ package e2e_test
 
 import (
 	"context"
+	"encoding/json"
 	"io"
 	"net/http"
+	"strings"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
@@ -11,6 +13,7 @@ import (
 	admissionv1 "k8s.io/api/admission/v1"
 	authenticationv1 "k8s.io/api/authentication/v1"
 	corev1 "k8s.io/api/core/v1"
+	apiextensionsv1 "k8s.io/apiextensions-apiserver/pkg/apis/apiextensions/v1"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	upstream "k8s.io/apiserver/pkg/util/webhook"
@@ -72,10 +75,41 @@ func TestTheServerSeesTheSameRequestAsFromUpstream(t *testing.T) {
 
 		_, err := ours.Admit(t.Context(), config, podRequest())
 		require.NoError(t, err)
-		got := <-requests
-		require.JSONEq(t, want.body, got.body)
-		got.body = want.body // the members come in another order
-		require.Equal(t, want, got)
+		require.Equal(t, want, <-requests)
+	}
+}
+
+// Convert cannot import the review's types, so this holds its JSON to them.
+func TestConvertSpeaksTheRealConversionReview(t *testing.T) {
+	s := hooktest.Start(hooktest.NewCA(), func(w http.ResponseWriter, r *http.Request) {
+		var review apiextensionsv1.ConversionReview
+		decoder := json.NewDecoder(r.Body)
+		decoder.DisallowUnknownFields()
+		assert.NoError(t, decoder.Decode(&review))
+		review.Response = &apiextensionsv1.ConversionResponse{UID: review.Request.UID}
+		review.Response.Result.Status = "Success"
+		for _, object := range review.Request.Objects {
+			converted := strings.Replace(string(object.Raw), "shop.test/v1", review.Request.DesiredAPIVersion, 1)
+			review.Response.ConvertedObjects = append(review.Response.ConvertedObjects, runtime.RawExtension{Raw: []byte(converted)})
+		}
+		assert.NoError(t, json.NewEncoder(w).Encode(review))
+	})
+	defer s.Close()
+	m, err := webhookclient.NewClientManager(nil, nil)
+	require.NoError(t, err)
+	defer m.Close()
+	objects := []runtime.RawExtension{{Raw: []byte(`{"apiVersion":"shop.test/v1","kind":"Widget","metadata":{"name":"a"}}`)}}
+	converted, err := m.Convert(t.Context(), webhookclient.ClientConfig{URL: s.URL, CABundle: s.CA.Cert}, "shop.test/v2", objects)
+	require.NoError(t, err)
+	require.JSONEq(t, `{"apiVersion":"shop.test/v2","kind":"Widget","metadata":{"name":"a"}}`, string(converted[0].Raw))
+}
+
+func TestTheSnippetsOnCallingWebhooksAreFromTheExamples(t *testing.T) {
+	examples := read(t, repositoryRoot, "webhookclient/manual_example_test.go")
+	blocks := goBlocks(t, "docs/webhookclient.md")
+	require.NotEmpty(t, blocks)
+	for _, block := range blocks {
+		require.Contains(t, examples, block)
 	}
 }
 
