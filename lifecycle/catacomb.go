@@ -20,16 +20,16 @@ type Catacomb struct {
 	// values is ctx without its cancellation, for the children.
 	values       context.Context
 	lastLabelled atomic.Pointer[labelled]
-	ready, dead  chan struct{}
+	ready        chan struct{}
+	dead         chan struct{}
 	owner        atomic.Pointer[Catacomb]
 
 	mu sync.Mutex
 	// last ends a doubly linked list, so that any child leaves in constant time.
 	last     *step
 	failures []error
-	// unwinder stops every step in turn, unlike a stopper for one that came late.
-	// It is set only while the catacomb unwinds.
-	unwinder *stopper
+	// stopping is the step whose turn it is to stop.
+	stopping *step
 	// final is what Wait returns; it is set as dead closes.
 	final   error
 	history history

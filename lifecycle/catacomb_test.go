@@ -97,7 +97,8 @@ func TestEachTriggerCancelsOnlyWorkWithTheCause(t *testing.T) {
 			synctest.Test(t, func(t *testing.T) {
 				ctx, cancel := context.WithCancelCause(t.Context())
 				defer cancel(nil)
-				failChild, release := make(chan struct{}), make(chan struct{})
+				failChild := make(chan struct{})
+				release := make(chan struct{})
 				var workCtx, childCtx context.Context
 				c, err := lifecycle.Invoke(ctx, lifecycle.Plan{Name: "test", Work: func(ctx context.Context, _ *lifecycle.Catacomb) error {
 					workCtx = ctx
@@ -182,7 +183,8 @@ func TestAStragglerIsNamedAndTheOthersStillStop(t *testing.T) {
 
 func TestEachOfARowOfChildrenGetsItsOwnTimeout(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		c, began := invoke(t, idle), time.Now()
+		c := invoke(t, idle)
+		began := time.Now()
 		asked := make(chan time.Duration, 5)
 		for i, takes := range []time.Duration{0, 50 * time.Second, 90 * time.Second, 50 * time.Second, 50 * time.Second} {
 			require.NoError(t, c.Go(fmt.Sprint("child", i), func(ctx context.Context) error {
@@ -200,7 +202,9 @@ func TestEachOfARowOfChildrenGetsItsOwnTimeout(t *testing.T) {
 }
 
 func TestEveryFailureIsReachableAndTheFirstComesFirst(t *testing.T) {
-	second, third, fourth := errors.New("second"), errors.New("third"), errors.New("fourth")
+	second := errors.New("second")
+	third := errors.New("third")
+	fourth := errors.New("fourth")
 	c := invoke(t, idle)
 	require.NoError(t, errors.Join(
 		c.Defer(func() error { return fourth }),
@@ -312,7 +316,8 @@ func TestOnFailureRunsOnlyForAFailedSetUp(t *testing.T) {
 		"failed after Ready":     {func(c *lifecycle.Catacomb) { c.Ready(); c.Ready(); c.Fail(errBoom) }, false},
 		"stopped without a fail": {func(c *lifecycle.Catacomb) { c.Kill() }, false},
 	} {
-		c, runs := invoke(t, idle), 0
+		c := invoke(t, idle)
+		runs := 0
 		c.OnFailure(func() error { runs++; return nil })
 		test.finish(c)
 		<-c.Dead()
@@ -344,7 +349,8 @@ func TestAFailedInvokeNamesTheFieldAndStopsInit(t *testing.T) {
 		"Plan.Init[0]":     {Name: "a", Work: idle, Init: []lifecycle.Worker{(*worker)(nil)}},
 		"context canceled": {Name: "a", Work: idle},
 	} {
-		ctx, w := t.Context(), newWorker(errBoom, nil)
+		ctx := t.Context()
+		w := newWorker(errBoom, nil)
 		if want == "context canceled" {
 			ctx = ended
 		}
@@ -356,7 +362,8 @@ func TestAFailedInvokeNamesTheFieldAndStopsInit(t *testing.T) {
 }
 
 func TestACatacombCannotOwnItself(t *testing.T) {
-	outer, inner := invoke(t, idle), invoke(t, idle)
+	outer := invoke(t, idle)
+	inner := invoke(t, idle)
 	require.ErrorContains(t, outer.Add(outer), "would own itself")
 	require.ErrorContains(t, outer.Add(struct{ *lifecycle.Catacomb }{outer}), "would own itself")
 	require.NoError(t, outer.Add(inner))
@@ -374,7 +381,8 @@ func TestAMillionShortLivedChildrenLeaveNothing(t *testing.T) {
 		runtime.ReadMemStats(&stats)
 		return stats.HeapAlloc
 	}
-	c, before := invoke(t, idle), heap()
+	c := invoke(t, idle)
+	before := heap()
 	for range 10_000 {
 		var running sync.WaitGroup
 		running.Add(100)
@@ -391,7 +399,8 @@ func TestAMillionShortLivedChildrenLeaveNothing(t *testing.T) {
 
 func TestAChildIsOneLabelledGoroutineAndIsReleased(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		c, w := invoke(t, idle), newWorker(nil, nil)
+		c := invoke(t, idle)
+		w := newWorker(nil, nil)
 		synctest.Wait()
 		before := runtime.NumGoroutine()
 		require.NoError(t, errors.Join(c.Go("listener", untilDone), c.Add(w)))

@@ -14,7 +14,7 @@ func (c *Catacomb) Go(name string, fn func(ctx context.Context) error) error {
 	if fn == nil {
 		return fmt.Errorf("%s: go %s: the function is nil", c.name, name)
 	}
-	child := &step{name: name, body: fn}
+	child := newStep(name, fn)
 	child.ctx, child.cancel = context.WithCancelCause(c.valuesFor(name))
 	if !c.register(child) {
 		child.cancel(nil)
@@ -34,7 +34,7 @@ func (c *Catacomb) Add(w Worker) error {
 	if isNil(w) {
 		return fmt.Errorf("%s: add: the worker is nil", c.name)
 	}
-	if err := c.claim(w); err != nil {
+	if err := c.own(w); err != nil {
 		return fmt.Errorf("%s: add: %w", c.name, err)
 	}
 	child := c.workerStep(w)
@@ -51,7 +51,8 @@ func (c *Catacomb) Defer(fn func() error) error {
 	if fn == nil {
 		return fmt.Errorf("%s: defer: the function is nil", c.name)
 	}
-	if cleanup := cleanupStep(fn); !c.register(cleanup) {
+	cleanup := cleanupStep(fn)
+	if !c.register(cleanup) {
 		return c.stopLate(cleanup)
 	}
 	return nil
@@ -90,8 +91,9 @@ func catacombOf(w Worker) *Catacomb {
 	return nil
 }
 
-// claim keeps catacombs a tree: in a cycle, each would wait for the other.
-func (c *Catacomb) claim(w Worker) error {
+// own makes c the owner of a nested catacomb. It keeps catacombs a tree:
+// in a cycle, each would wait for the other.
+func (c *Catacomb) own(w Worker) error {
 	nested := catacombOf(w)
 	if nested == nil {
 		return nil
@@ -121,7 +123,8 @@ func (c *Catacomb) register(s *step) bool {
 }
 
 func (c *Catacomb) push(s *step) {
-	if s.previous = c.last; c.last != nil {
+	s.previous = c.last
+	if c.last != nil {
 		c.last.next = s
 	}
 	c.last = s
@@ -137,5 +140,6 @@ func (c *Catacomb) unlink(s *step) {
 	} else if c.last == s {
 		c.last = s.previous
 	}
-	s.previous, s.next = nil, nil
+	s.previous = nil
+	s.next = nil
 }

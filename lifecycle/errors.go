@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"reflect"
 	"runtime/debug"
+	"time"
 )
 
 var (
@@ -15,6 +16,16 @@ var (
 	// ErrStopTimeout means that a step overran Plan.StopTimeout and was left running.
 	ErrStopTimeout = errors.New("did not stop within the timeout")
 )
+
+// timeoutError is ErrStopTimeout with the step that was left running.
+type timeoutError struct {
+	step    *step
+	timeout time.Duration
+}
+
+func (e *timeoutError) Error() string { return fmt.Sprintf("%v of %v", ErrStopTimeout, e.timeout) }
+
+func (e *timeoutError) Unwrap() error { return ErrStopTimeout }
 
 // PanicError is a panic, or a call of runtime.Goexit, turned into an error.
 type PanicError struct {
@@ -69,18 +80,13 @@ func without(err, ended, cause error) (rest error, changed bool) {
 	if reflect.ValueOf(err).Comparable() && err == cause { //nolint:errorlint // identity is the point
 		return nil, true
 	}
-	var parts []error
-	switch wrapper := err.(type) { //nolint:errorlint // this is the unwrapping
-	case *PanicError:
+	if _, panicked := err.(*PanicError); panicked { //nolint:errorlint // the parts are visited below
 		return err, false
-	case interface{ Unwrap() []error }:
-		parts = wrapper.Unwrap()
-	case interface{ Errors() []error }: // Kubernetes' aggregates
-		parts = wrapper.Errors()
-	case interface{ Unwrap() error }:
-		parts = []error{wrapper.Unwrap()}
-	default:
-		if errors.Is(err, ended) || errors.Is(err, context.Canceled) || errors.Is(err, ErrDying) {
+	}
+	parts := partsOf(err)
+	if len(parts) == 0 {
+		isStop := errors.Is(err, ended) || errors.Is(err, context.Canceled) || errors.Is(err, ErrDying)
+		if isStop {
 			return nil, true
 		}
 	}
@@ -94,4 +100,17 @@ func without(err, ended, cause error) (rest error, changed bool) {
 		return errors.Join(left...), true
 	}
 	return err, false
+}
+
+// partsOf returns the errors that err directly wraps.
+func partsOf(err error) []error {
+	switch wrapper := err.(type) { //nolint:errorlint // this is the unwrapping
+	case interface{ Unwrap() []error }:
+		return wrapper.Unwrap()
+	case interface{ Errors() []error }: // Kubernetes' aggregates
+		return wrapper.Errors()
+	case interface{ Unwrap() error }:
+		return []error{wrapper.Unwrap()}
+	}
+	return nil
 }

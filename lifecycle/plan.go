@@ -51,7 +51,7 @@ func (p Plan) validate() error {
 
 func isNil(w Worker) bool {
 	v := reflect.ValueOf(w)
-	return !v.IsValid() || v.Kind() == reflect.Pointer && v.IsNil()
+	return !v.IsValid() || (v.Kind() == reflect.Pointer && v.IsNil())
 }
 
 // Invoke starts a catacomb, which stops when ctx ends. If the plan is invalid or
@@ -70,7 +70,7 @@ func Invoke(ctx context.Context, plan Plan) (*Catacomb, error) {
 		if isNil(w) {
 			continue
 		}
-		if err := c.claim(w); err != nil {
+		if err := c.own(w); err != nil {
 			refusal = errors.Join(refusal, fmt.Errorf("Plan.Init[%d]: %w", i, err))
 			continue
 		}
@@ -87,8 +87,9 @@ func Invoke(ctx context.Context, plan Plan) (*Catacomb, error) {
 		return nil, errors.Join(fmt.Errorf("invoke %q: %w", plan.Name, refusal), c.Wait())
 	}
 
-	work := &step{name: "Work", ctx: c.ctx, isWork: true}
-	work.body = func(ctx context.Context) error { return plan.Work(ctx, c) }
+	work := newStep("Work", func(ctx context.Context) error { return plan.Work(ctx, c) })
+	work.ctx = c.ctx
+	work.isWork = true
 	go c.run(work)
 	context.AfterFunc(c.ctx, func() { c.unwind(work) })
 	return c, nil

@@ -50,13 +50,14 @@ type reporter interface{ Report() Report }
 func (c *Catacomb) Report() Report {
 	c.mu.Lock()
 	report := Report{Name: c.name, State: c.state(), Restarts: c.history.restarts}
-	last, current := c.history.lastError, c.history.current
+	last := c.history.lastError
+	current := c.history.current
 	if len(c.failures) > 0 {
 		last = c.failures[len(c.failures)-1]
 	}
 	var children []*step
 	for s := c.last; s != nil; s = s.previous {
-		if s.ctx != nil {
+		if !s.isCleanup() {
 			children = append(children, s)
 		}
 	}
@@ -108,7 +109,8 @@ func (r Report) write(b *strings.Builder, indent string) {
 	if r.Restarts > 0 {
 		fmt.Fprintf(b, ", restarts: %d", r.Restarts)
 	}
-	if headline, _, _ := strings.Cut(r.LastError, "\n"); headline != "" {
+	headline, _, _ := strings.Cut(r.LastError, "\n")
+	if headline != "" {
 		fmt.Fprintf(b, ", last error: %s", headline)
 	}
 	b.WriteByte('\n')

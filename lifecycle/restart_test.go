@@ -4,10 +4,13 @@ import (
 	"context"
 	"encoding/json"
 	"errors"
+	"fmt"
+	"sync/atomic"
 	"testing"
 	"testing/synctest"
 	"time"
 
+	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
 	"github.com/kubekeep/kubekeep/lifecycle"
@@ -55,7 +58,8 @@ func TestRestartIsReportedAndStopsCleanly(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		runs := 0
 		w, err := lifecycle.Restart(t.Context(), lifecycle.RestartPlan{Name: "flaky", Start: func(ctx context.Context) (lifecycle.Worker, error) {
-			if runs++; runs == 1 {
+			runs++
+			if runs == 1 {
 				return nil, errBoom
 			}
 			return lifecycle.FromRunnable(ctx, "run", untilDone), nil
@@ -93,4 +97,77 @@ func TestAsRunnableKillsTheWorkerWithTheContext(t *testing.T) {
 		return newWorker(errBoom, nil), nil
 	})
 	require.ErrorIs(t, runnable.Start(ctx), errBoom)
+}
+
+func TestRestartStartsNoSecondCopyAfterAStopThatTimedOut(t *testing.T) {
+	for name, leave := range map[string]func(c *lifecycle.Catacomb, hang func() error) error{
+		"a goroutine": func(c *lifecycle.Catacomb, hang func() error) error {
+			return c.Go("stuck", func(context.Context) error { return hang() })
+		},
+		"a cleanup": func(c *lifecycle.Catacomb, hang func() error) error { return c.Defer(hang) },
+		"the first of two": func(c *lifecycle.Catacomb, hang func() error) error {
+			slow := func() error { <-time.After(time.Minute); return nil }
+			return errors.Join(c.Defer(hang), c.Defer(slow))
+		},
+		"a nested catacomb that gives up later": func(c *lifecycle.Catacomb, hang func() error) error {
+			nested, err := lifecycle.Invoke(context.Background(), lifecycle.Plan{Name: "nested", Work: idle, StopTimeout: time.Minute})
+			return errors.Join(err, nested.Defer(hang), c.Add(nested))
+		},
+	} {
+		t.Run(name, func(t *testing.T) {
+			synctest.Test(t, func(t *testing.T) {
+				var starts atomic.Int32
+				release := make(chan struct{})
+				hang := func() error { <-release; return nil }
+				w, err := lifecycle.Restart(t.Context(), lifecycle.RestartPlan{Name: "flaky", Start: func(ctx context.Context) (lifecycle.Worker, error) {
+					if starts.Add(1) > 1 {
+						return lifecycle.FromRunnable(ctx, "second", untilDone), nil
+					}
+					return lifecycle.Invoke(ctx, lifecycle.Plan{Name: "first", Work: func(_ context.Context, c *lifecycle.Catacomb) error {
+						return errors.Join(leave(c, hang), errBoom)
+					}})
+				}})
+				require.NoError(t, err)
+				<-time.After(time.Hour)
+				assert.EqualValues(t, 1, starts.Load())
+				assert.Contains(t, w.Report().LastError, "did not stop")
+				close(release)
+				<-time.After(time.Second)
+				require.EqualValues(t, 2, starts.Load())
+				require.NoError(t, stop(w))
+			})
+		})
+	}
+}
+
+func TestRestartEndsOnATimeoutThatItCannotWaitOut(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		w, err := lifecycle.Restart(t.Context(), lifecycle.RestartPlan{Name: "flaky", Start: func(context.Context) (lifecycle.Worker, error) {
+			return nil, fmt.Errorf("my own worker %w", lifecycle.ErrStopTimeout)
+		}})
+		require.NoError(t, err)
+		<-time.After(time.Minute)
+		assert.True(t, isClosed(w.Dead()))
+		require.ErrorIs(t, stop(w), lifecycle.ErrStopTimeout)
+	})
+}
+
+func TestRestartIsReadyOnlyWhenARunIs(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		runs := make(chan *lifecycle.Catacomb, 1)
+		w, err := lifecycle.Restart(t.Context(), lifecycle.RestartPlan{Name: "slow", Start: func(ctx context.Context) (lifecycle.Worker, error) {
+			run, err := lifecycle.Invoke(ctx, lifecycle.Plan{Name: "run", Work: idle})
+			runs <- run
+			return run, err
+		}})
+		require.NoError(t, err)
+		(<-runs).Fail(errBoom)
+		second := <-runs
+		ctx, cancel := context.WithTimeout(t.Context(), time.Hour)
+		defer cancel()
+		assert.ErrorIs(t, w.WaitReady(ctx), context.DeadlineExceeded)
+		second.Ready()
+		require.NoError(t, w.WaitReady(t.Context()))
+		require.NoError(t, stop(w))
+	})
 }

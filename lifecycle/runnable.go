@@ -22,12 +22,19 @@ func FromRunnable(ctx context.Context, name string, start Runnable) Worker {
 	if name == "" {
 		name = "runnable"
 	}
+	work := func(ctx context.Context, _ *Catacomb) error { return start(ctx) }
 	// This plan and this context cannot be refused.
-	c, _ := Invoke(context.WithoutCancel(ctx), Plan{Name: name, StopTimeout: unbounded, Work: func(ctx context.Context, _ *Catacomb) error {
-		return start(ctx)
-	}})
-	return c
+	c, _ := Invoke(context.WithoutCancel(ctx), Plan{Name: name, StopTimeout: unbounded, Work: work})
+	return runnableWorker{c}
 }
+
+// runnableWorker has no WaitReady, since a Runnable cannot say that it is ready.
+type runnableWorker struct{ catacomb *Catacomb }
+
+func (w runnableWorker) Kill()           { w.catacomb.Kill() }
+func (w runnableWorker) Wait() error     { return w.catacomb.Wait() }
+func (w runnableWorker) Report() Report  { return w.catacomb.Report() }
+func (w runnableWorker) self() *Catacomb { return w.catacomb }
 
 // AsRunnable returns a Runnable that starts a worker, kills it when the context
 // ends, and returns what its Wait does.
@@ -41,9 +48,11 @@ func AsRunnable[W Worker](start func(ctx context.Context) (W, error)) Runnable {
 			return errors.New("start returned no worker and no error")
 		}
 		killed := make(chan error, 1)
-		spare := context.AfterFunc(ctx, func() { kill(w, killed) })
-		defer spare()
-		if err = w.Wait(); spare() {
+		cancelKill := context.AfterFunc(ctx, func() { kill(w, killed) })
+		defer cancelKill()
+		err = w.Wait()
+		endedByItself := cancelKill()
+		if endedByItself {
 			return err
 		}
 		return errors.Join(withoutStop(ctx, err), <-killed)

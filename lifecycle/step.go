@@ -18,30 +18,38 @@ type step struct {
 	cancel context.CancelCauseFunc
 	worker Worker
 
-	// late steps were never registered; their error goes to the caller, in err.
-	err                     error
-	late, isWork, onFailure bool
+	// late steps were never registered; their error goes to the caller.
+	late      bool
+	isWork    bool
+	onFailure bool
 
-	// The rest is guarded by the catacomb's lock.
-	finished bool
-	// awaited is set while a stopper waits for the step.
-	awaited        *stopper
+	// done is closed when body has ended, and err is then its result.
+	done chan struct{}
+	err  error
+
+	// The catacomb's lock guards the links.
 	previous, next *step
 }
 
+func newStep(name string, body func(context.Context) error) *step {
+	return &step{name: name, body: body, done: make(chan struct{})}
+}
+
+func (s *step) isCleanup() bool { return s.ctx == nil }
+
 func (c *Catacomb) workerStep(w Worker) *step {
-	s := &step{name: fmt.Sprintf("%T", w), worker: w}
+	s := newStep(fmt.Sprintf("%T", w), func(context.Context) error { return w.Wait() })
+	s.worker = w
 	if nested := catacombOf(w); nested != nil {
 		s.name = nested.name
 	}
-	s.body = func(context.Context) error { return w.Wait() }
 	s.ctx, s.cancel = context.WithCancelCause(c.valuesFor(s.name))
 	return s
 }
 
 func cleanupStep(fn func() error) *step {
 	name := "cleanup " + runtime.FuncForPC(reflect.ValueOf(fn).Pointer()).Name()
-	return &step{name: name, body: func(context.Context) error { return fn() }}
+	return newStep(name, func(context.Context) error { return fn() })
 }
 
 type labelled struct {
@@ -63,7 +71,7 @@ func (c *Catacomb) valuesFor(name string) context.Context {
 // run is a step's one goroutine.
 func (c *Catacomb) run(s *step) {
 	ctx := s.ctx
-	if ctx == nil {
+	if s.isCleanup() {
 		ctx = c.valuesFor(s.name)
 	}
 	pprof.SetGoroutineLabels(ctx)
@@ -71,12 +79,13 @@ func (c *Catacomb) run(s *step) {
 }
 
 func (c *Catacomb) finish(s *step, err error) {
-	if s.ctx != nil { // a child may also have ended on Work's context
-		err = withoutStop(c.ctx, withoutStop(s.ctx, err))
+	if !s.isCleanup() {
+		err = withoutStop(s.ctx, err)
+		err = withoutStop(c.ctx, err) // a child may also have ended on Work's context
 	}
+	s.err = err
 	switch {
-	case s.late:
-		s.err = err
+	case s.late: // stopLate returns its error
 	case s.isWork:
 		c.Fail(err)
 	case err != nil && catacombOf(s.worker) != nil: // its errors carry its name
@@ -88,9 +97,7 @@ func (c *Catacomb) finish(s *step, err error) {
 		s.cancel(nil)
 	}
 	c.mu.Lock()
-	defer c.mu.Unlock()
 	c.unlink(s)
-	if s.finished = true; s.awaited != nil {
-		s.awaited.passOn()
-	}
+	c.mu.Unlock()
+	close(s.done)
 }

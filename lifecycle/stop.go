@@ -7,107 +7,92 @@ import (
 	"time"
 )
 
-// stopper stops steps one at a time, with one timer and one channel for all.
-type stopper struct {
-	*Catacomb
-	timer    *time.Timer
-	finished chan struct{}
-	cause    error
-
-	// current is the step that it waits for, since began. The catacomb's lock guards both.
-	current *step
-	began   time.Time
-}
-
-func (c *Catacomb) newStopper() *stopper {
-	return &stopper{Catacomb: c, timer: time.NewTimer(c.stopTimeout), finished: make(chan struct{}, 1), cause: context.Cause(c.ctx)}
-}
-
-// stop takes s to its end, with any Go children that follow it when unwinding.
-// It returns the last of them, and says if that one overran.
-func (c *stopper) stop(s *step) (last *step, err error) {
-	c.mu.Lock()
-	finished := s.finished
-	c.ask(s)
-	c.mu.Unlock()
-	if finished {
-		return s, nil
+// unwind awaits work, if it ran, and then stops each step from the last.
+func (c *Catacomb) unwind(work *step) {
+	timer := time.NewTimer(c.stopTimeout)
+	defer timer.Stop()
+	if work != nil {
+		c.mu.Lock()
+		c.stopping = work
+		c.mu.Unlock()
+		c.record(work.name, c.stop(work, timer))
 	}
-	c.timer.Reset(c.stopTimeout)
-	if s.ctx == nil {
+	for s := c.nextToStop(); s != nil; s = c.nextToStop() {
+		c.record(s.name, c.stop(s, timer))
+	}
+}
+
+// nextToStop drops the step just stopped. If none is left, the catacomb is dead.
+func (c *Catacomb) nextToStop() *step {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if c.stopping != nil {
+		c.unlink(c.stopping)
+	}
+	for c.last != nil && c.last.onFailure && !c.setUpFailed() {
+		c.unlink(c.last)
+	}
+	c.stopping = c.last
+	if c.last == nil {
+		c.final = errors.Join(c.failures...)
+		close(c.dead)
+	}
+	return c.last
+}
+
+// stop takes s to its end. It returns a panic in Kill or a timeout, but not the
+// step's own error. The caller lends the timer, so that many steps can share one.
+func (c *Catacomb) stop(s *step, timer *time.Timer) error {
+	if closed(s.done) {
+		return nil
+	}
+	timer.Reset(c.stopTimeout)
+	if s.cancel != nil {
+		s.cancel(context.Cause(c.ctx))
+	}
+	if s.isCleanup() {
 		go c.run(s)
 	}
-	if s.worker != nil { // in a goroutine, as even Kill may block or panic
+	var killErr error
+	if s.worker != nil {
 		killed := make(chan error, 1)
-		go kill(s.worker, killed)
+		go kill(s.worker, killed) // even Kill may block or panic
 		select {
-		case err = <-killed:
-		case <-c.timer.C:
-			return s, c.abandonIfOverdue()
+		case killErr = <-killed:
+		case <-timer.C:
+			return c.timedOut(s)
 		}
 	}
-	for {
-		select {
-		case <-c.finished:
-			return c.current, err
-		case <-c.timer.C:
-			if overrun := c.abandonIfOverdue(); overrun != nil {
-				return c.current, errors.Join(err, overrun)
-			}
-		}
-	}
-}
-
-// ask makes it s's turn. The lock must be held.
-func (c *stopper) ask(s *step) {
-	s.awaited, c.current, c.began = c, s, time.Now()
-	if s.cancel != nil {
-		s.cancel(c.cause)
-	}
-}
-
-// passOn is called, with the lock held, by the step that has finished. It gives
-// the turn straight to a Go child, which saves waking the stopper between each two.
-func (c *stopper) passOn() {
-	if next := c.last; c == c.unwinder && c.current.worker == nil && next != nil && next.cancel != nil && next.worker == nil {
-		c.ask(next)
-	} else {
-		c.finished <- struct{}{}
+	select {
+	case <-s.done:
+		return killErr
+	case <-timer.C:
+		return errors.Join(killErr, c.timedOut(s))
 	}
 }
 
 func kill(w Worker, result chan<- error) {
-	guard(func() error { w.Kill(); return nil }, func(err error) { result <- err })
-}
-
-// abandonIfOverdue sets the timer again, and returns nil, if the turn has passed
-// to a step that still has time.
-func (c *stopper) abandonIfOverdue() error {
-	c.mu.Lock()
-	s, left := c.current, c.stopTimeout-time.Since(c.began)
-	if left > 0 {
-		c.mu.Unlock()
-		c.timer.Reset(left)
+	callKill := func() error {
+		w.Kill()
 		return nil
 	}
-	if s.awaited = nil; s.finished {
-		<-c.finished
+	guard(callKill, func(err error) { result <- err })
+}
+
+func (c *Catacomb) timedOut(s *step) error {
+	err := &timeoutError{step: s, timeout: c.stopTimeout}
+	nested := catacombOf(s.worker)
+	if nested == nil {
+		return err
 	}
-	c.mu.Unlock()
-	err := fmt.Errorf("%w of %v", ErrStopTimeout, c.stopTimeout)
-	if nested := catacombOf(s.worker); nested != nil { // its own deadline began later, and will come too late
-		err = errors.Join(fmt.Errorf("%w, waiting for %s", err, nested.awaiting()), nested.Err())
-	}
-	return err
+	// Its own timeout began later, so it has not yet named the step that is stuck.
+	return errors.Join(fmt.Errorf("%w, waiting for %s", err, nested.awaiting()), nested.Err())
 }
 
 // awaiting names the step that a dying catacomb is at.
 func (c *Catacomb) awaiting() string {
-	var s *step
 	c.mu.Lock()
-	if c.unwinder != nil {
-		s = c.unwinder.current
-	}
+	s := c.stopping
 	c.mu.Unlock()
 	if s == nil {
 		return "nothing"
@@ -124,49 +109,14 @@ func (c *Catacomb) stopLate(s *step) error {
 	if s.worker != nil {
 		go c.run(s)
 	}
-	stopper := c.newStopper()
-	defer stopper.timer.Stop()
-	_, err := stopper.stop(s)
-	if !errors.Is(err, ErrStopTimeout) {
+	timer := time.NewTimer(c.stopTimeout)
+	defer timer.Stop()
+	err := c.stop(s, timer)
+	if closed(s.done) {
 		err = errors.Join(err, s.err)
 	}
 	if err != nil {
 		return errors.Join(ErrDying, fmt.Errorf("%s: %w", s.name, err))
 	}
 	return ErrDying
-}
-
-// unwind awaits work, if it ran, and then stops each step from the last.
-func (c *Catacomb) unwind(work *step) {
-	stopper := c.newStopper()
-	defer stopper.timer.Stop()
-	c.mu.Lock()
-	c.unwinder = stopper
-	c.mu.Unlock()
-	s := work
-	if s == nil {
-		s = c.nextToStop(nil)
-	}
-	for ; s != nil; s = c.nextToStop(s) {
-		var err error
-		s, err = stopper.stop(s)
-		c.record(s.name, err)
-	}
-}
-
-// nextToStop drops the step just stopped. If none is left, the catacomb is dead.
-func (c *Catacomb) nextToStop(stopped *step) *step {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	if stopped != nil {
-		c.unlink(stopped)
-	}
-	for c.last != nil && c.last.onFailure && !c.setUpFailed() {
-		c.unlink(c.last)
-	}
-	if c.last == nil {
-		c.final, c.unwinder = errors.Join(c.failures...), nil
-		close(c.dead)
-	}
-	return c.last
 }

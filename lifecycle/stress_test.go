@@ -23,7 +23,8 @@ func TestRandomCallsLeaveNoOrphanAndRunEachCleanupOnce(t *testing.T) {
 				open.Add(1)
 				var met atomic.Bool
 				return func() {
-					if open.Add(-1); met.Swap(true) {
+					open.Add(-1)
+					if met.Swap(true) {
 						overdone.Add(1)
 					}
 				}
@@ -33,9 +34,11 @@ func TestRandomCallsLeaveNoOrphanAndRunEachCleanupOnce(t *testing.T) {
 				callers.Go(func() {
 					random := rand.New(rand.NewPCG(seed, caller))
 					for range 25 {
-						met, crashes := obligation(), random.IntN(20) == 0
+						met := obligation()
+						crashes := random.IntN(20) == 0
 						finish := func() error {
-							if met(); crashes {
+							met()
+							if crashes {
 								panic(errBoom)
 							}
 							return nil
