@@ -24,13 +24,14 @@ func Bundle(watched *bundle.Cluster, id bundle.ID) Source {
 	}
 	watch := mirror.Of(watched)
 	label, set, _ := strings.Cut(id.Selector().String(), "=")
-	gaps := func() error {
-		if unwatched := slices.DeleteFunc(namespacesOf(watch, id, set), watch.Covers); len(unwatched) > 0 {
-			return fmt.Errorf("watch bundle %s: the Cluster does not watch the namespaces %q", id, unwatched)
+	unwatched := func() error {
+		namespaces := slices.DeleteFunc(namespacesOf(watch, id, set), watch.Covers)
+		if len(namespaces) > 0 {
+			return fmt.Errorf("watch bundle %s: the Cluster does not watch the namespaces %q", id, namespaces)
 		}
 		return nil
 	}
-	return Source{name: "bundle " + id.String(), gaps: gaps, run: func(ctx context.Context, l listener) error {
+	return Source{name: "bundle " + id.String(), unwatched: unwatched, run: func(ctx context.Context, l listener) error {
 		stop := watch.Subscribe(set, &mirror.Subscriber{Label: label, Handler: newHandler(l, kindAndKey, nil), Missed: l.changed, Connected: l.connected})
 		defer stop()
 		l.changed() // the first run may have ended before the subscription

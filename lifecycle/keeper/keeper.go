@@ -34,6 +34,10 @@ type Config struct {
 	Watch []Source
 	// Resync is the period of the slow timer. Zero means ten minutes.
 	Resync time.Duration
+	// StuckAfter is how long one call of Ensure may take before Health gives
+	// [ErrStuck]. The call is not cancelled. Zero means ten minutes, which leaves
+	// time to wait for a rollout.
+	StuckAfter time.Duration
 	// Fatal says which of Ensure's errors stop the keeper. Nil means none.
 	Fatal func(error) bool
 }
@@ -46,6 +50,8 @@ func (c Config) validate() error {
 		return errors.New("Config.Ensure is nil")
 	case c.Resync < 0:
 		return errors.New("Config.Resync is negative")
+	case c.StuckAfter < 0:
+		return errors.New("Config.StuckAfter is negative")
 	}
 	for i, source := range c.Watch {
 		if source.run == nil {
@@ -55,9 +61,13 @@ func (c Config) validate() error {
 	return nil
 }
 
-// ErrContested means that watched objects keep flipping between the same states,
-// as when another controller undoes each repair. The keeper is backing off.
+// ErrContested means that another controller keeps undoing the repairs. The keeper
+// is backing off.
 var ErrContested = errors.New("another controller is fighting over the object")
+
+// ErrStuck means that a call of Ensure has taken longer than Config.StuckAfter.
+// Nothing is repaired until it returns.
+var ErrStuck = errors.New("the keeper's function has not returned")
 
 var errNotYet = errors.New("the first run has not finished")
 
@@ -70,10 +80,12 @@ type Keeper struct {
 	catacomb *lifecycle.Catacomb
 	queue    workqueue.TypedRateLimitingInterface[struct{}]
 
-	mu        sync.Mutex
-	ensureErr error
-	watchErrs []error
-	fight     fight
+	mu sync.Mutex
+	// runningSince is when the current call of Ensure began, or zero between calls.
+	runningSince time.Time
+	ensureErr    error
+	watchErrs    []error
+	fight        fight
 }
 
 // Start starts a keeper and returns at once; [Keeper.WaitReady] waits for its
@@ -83,14 +95,17 @@ func Start(ctx context.Context, config Config) (*Keeper, error) {
 		return nil, fmt.Errorf("keeper %q: %w", config.Name, err)
 	}
 	config.Watch = slices.Clone(config.Watch)
+	config.Resync = cmp.Or(config.Resync, 10*time.Minute)
+	config.StuckAfter = cmp.Or(config.StuckAfter, 10*time.Minute)
 	// Without a logger in the context, client-go would fall back to klog's own.
 	log := logr.FromContextOrDiscard(ctx).WithValues("keeper", config.Name)
 	k := &Keeper{config: config, ensureErr: errNotYet, watchErrs: make([]error, len(config.Watch))}
 	k.queue = workqueue.NewTypedRateLimitingQueueWithConfig(
 		workqueue.NewTypedItemExponentialFailureRateLimiter[struct{}](50*time.Millisecond, maxDelay),
 		workqueue.TypedRateLimitingQueueConfig[struct{}]{})
+	values := logr.NewContext(context.WithoutCancel(ctx), log)
 	var err error
-	k.catacomb, err = lifecycle.Invoke(logr.NewContext(context.WithoutCancel(ctx), log), lifecycle.Plan{Name: config.Name, Work: k.work})
+	k.catacomb, err = lifecycle.Invoke(values, lifecycle.Plan{Name: config.Name, Work: k.work})
 	return k, err
 }
 
@@ -103,7 +118,7 @@ func (k *Keeper) work(ctx context.Context, c *lifecycle.Catacomb) error {
 		}
 	}
 	err := c.Go("resync", func(ctx context.Context) error {
-		wait.JitterUntilWithContext(ctx, func(context.Context) { k.Poke() }, cmp.Or(k.config.Resync, 10*time.Minute), 0.1, true)
+		wait.JitterUntilWithContext(ctx, func(context.Context) { k.Poke() }, k.config.Resync, 0.1, true)
 		return nil
 	})
 	for err == nil {
@@ -126,13 +141,10 @@ func (k *Keeper) runOnce(ctx context.Context, c *lifecycle.Catacomb) error {
 		k.queue.AddAfter(struct{}{}, hold)
 		return nil
 	}
-	err := k.config.Ensure(ctx)
+	err := k.callEnsure(ctx)
 	if ctx.Err() != nil {
 		return nil
 	}
-	k.mu.Lock()
-	k.ensureErr = err
-	k.mu.Unlock()
 	switch {
 	case err == nil:
 		k.queue.Forget(struct{}{})
@@ -146,26 +158,50 @@ func (k *Keeper) runOnce(ctx context.Context, c *lifecycle.Catacomb) error {
 	return nil
 }
 
+// callEnsure keeps what Health needs to know of the call.
+func (k *Keeper) callEnsure(ctx context.Context) error {
+	k.mu.Lock()
+	k.runningSince = time.Now()
+	k.mu.Unlock()
+
+	err := k.config.Ensure(ctx)
+
+	k.mu.Lock()
+	defer k.mu.Unlock()
+	k.runningSince = time.Time{}
+	if ctx.Err() == nil {
+		k.ensureErr = err
+	}
+	return err
+}
+
 func (k *Keeper) listener(ctx context.Context, index int) listener {
-	name := k.config.Watch[index].name
 	return listener{
 		changed: k.Poke,
-		flipped: func(object string) {
-			k.mu.Lock()
-			began := k.fight.flip(object, time.Now())
-			k.mu.Unlock()
-			if began {
+		reverted: func(object string, r relevance) {
+			if k.countRevert(object, r) {
 				logr.FromContextOrDiscard(ctx).Error(ErrContested, "backing off", "object", object)
 			}
 		},
 		connected: func(err error) {
+			if err != nil {
+				err = fmt.Errorf("watch %s: %w", k.config.Watch[index].name, err)
+			}
 			k.mu.Lock()
 			defer k.mu.Unlock()
-			if k.watchErrs[index] = nil; err != nil {
-				k.watchErrs[index] = fmt.Errorf("watch %s: %w", name, err)
-			}
+			k.watchErrs[index] = err
 		},
 	}
+}
+
+func (k *Keeper) countRevert(object string, r relevance) (fightBegan bool) {
+	k.mu.Lock()
+	defer k.mu.Unlock()
+	// What changes while Ensure is not running is most likely someone else's business.
+	if r == uncertain && k.runningSince.IsZero() {
+		return false
+	}
+	return k.fight.count(object, time.Now())
 }
 
 // Poke has Ensure called soon, as when the desired state has changed.
@@ -189,24 +225,36 @@ func (k *Keeper) WaitReady(ctx context.Context) error {
 
 // Health says why the objects may not be as desired right now: Ensure's last
 // error (such as drift in an immutable field), a watch that cannot be opened,
-// a [Bundle] in a namespace that is not watched, or [ErrContested]. It suits a
-// readiness probe.
+// a [Bundle] in a namespace that is not watched, [ErrStuck] or [ErrContested].
+// It suits a readiness probe.
 func (k *Keeper) Health() error {
-	var gaps error
+	var unwatched error
 	for _, source := range k.config.Watch {
-		if source.gaps != nil {
-			gaps = errors.Join(gaps, source.gaps())
+		if source.unwatched != nil {
+			unwatched = errors.Join(unwatched, source.unwatched())
 		}
 	}
 	k.mu.Lock()
 	defer k.mu.Unlock()
-	return errors.Join(k.ensureErr, errors.Join(k.watchErrs...), gaps, k.fight.err(time.Now()))
+	return errors.Join(k.runErr(), errors.Join(k.watchErrs...), unwatched, k.fight.err(time.Now()))
+}
+
+// runErr says what is wrong with Ensure. The lock must be held.
+func (k *Keeper) runErr() error {
+	elapsed := time.Since(k.runningSince)
+	if k.runningSince.IsZero() || elapsed < k.config.StuckAfter {
+		return k.ensureErr
+	}
+	return fmt.Errorf("%w for %v", ErrStuck, elapsed.Round(time.Second))
 }
 
 // Report is the keeper's part of a lifecycle report, with its Health as the last error.
 func (k *Keeper) Report() lifecycle.Report {
 	report := k.catacomb.Report()
-	if err := k.Health(); err != nil && report.LastError == "" && !errors.Is(err, errNotYet) {
+	if report.LastError != "" {
+		return report
+	}
+	if err := k.Health(); err != nil && !errors.Is(err, errNotYet) {
 		report.LastError = err.Error()
 	}
 	return report

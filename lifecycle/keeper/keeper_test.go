@@ -52,16 +52,11 @@ func (f *fixture) keep(t *testing.T, owner, value string, sources ...keeper.Sour
 	if sources == nil {
 		sources = []keeper.Source{keeper.Object(f.configMaps, "a")}
 	}
-	k, err := keeper.Start(t.Context(), keeper.Config{Name: owner, Watch: sources, Ensure: func(ctx context.Context) error {
+	k := start(t, keeper.Config{Name: owner, Watch: sources, Ensure: func(ctx context.Context) error {
 		f.runs.Add(1)
 		_, _, err := ensure.Ensure(ctx, f.configMaps, owner, desired)
 		return err
 	}})
-	require.NoError(t, err)
-	t.Cleanup(func() {
-		k.Kill()
-		require.NoError(t, k.Wait())
-	})
 	require.NoError(t, k.WaitReady(t.Context()))
 	synctest.Wait()
 	return k
@@ -70,7 +65,10 @@ func (f *fixture) keep(t *testing.T, owner, value string, sources ...keeper.Sour
 func (f *fixture) value(t *testing.T) string { return contract.Read(t, f.configMaps, "a").Data["k"] }
 
 func (f *fixture) drift(t *testing.T) {
-	contract.Edit(t, f.configMaps, "a", func(cm *corev1.ConfigMap) { cm.Data["k"], cm.Labels = "drift", nil })
+	contract.Edit(t, f.configMaps, "a", func(cm *corev1.ConfigMap) {
+		cm.Data["k"] = "drift"
+		cm.Labels = nil
+	})
 	synctest.Wait()
 }
 
@@ -130,7 +128,8 @@ func TestABrokenWatchIsReportedAndSurvived(t *testing.T) {
 
 func TestAFightBacksOffAndEnds(t *testing.T) {
 	bubble(t, func(t *testing.T, f *fixture) {
-		k, rival := f.keep(t, "keeper", "v"), f.keep(t, "rival", "w")
+		k := f.keep(t, "keeper", "v")
+		rival := f.keep(t, "rival", "w")
 		<-time.After(10 * time.Minute)
 		require.ErrorIs(t, k.Health(), keeper.ErrContested)
 		require.Less(t, len(f.Writes()), 100)
@@ -147,7 +146,10 @@ func TestARivalThatStampsItsEditsIsAFightToo(t *testing.T) {
 	bubble(t, func(t *testing.T, f *fixture) {
 		k := f.keep(t, "keeper", "v")
 		for i := range 300 {
-			contract.Edit(t, f.configMaps, "a", func(cm *corev1.ConfigMap) { cm.Data["k"], cm.Annotations["revision"] = "w", fmt.Sprint(i) })
+			contract.Edit(t, f.configMaps, "a", func(cm *corev1.ConfigMap) {
+				cm.Data["k"] = "w"
+				cm.Annotations["revision"] = fmt.Sprint(i)
+			})
 			<-time.After(10 * time.Millisecond)
 			synctest.Wait()
 		}
@@ -170,7 +172,10 @@ func TestAStopBeforeTheFirstRunIsClean(t *testing.T) {
 func TestDriftThatApplyCannotRepairIsSurfaced(t *testing.T) {
 	bubble(t, func(t *testing.T, f *fixture) {
 		k := f.keep(t, "keeper", "v")
-		contract.Edit(t, f.configMaps, "a", func(cm *corev1.ConfigMap) { cm.Data["k"], cm.Immutable = "frozen", new(true) })
+		contract.Edit(t, f.configMaps, "a", func(cm *corev1.ConfigMap) {
+			cm.Data["k"] = "frozen"
+			cm.Immutable = new(true)
+		})
 		<-time.After(5 * time.Minute)
 		require.True(t, apierrors.IsInvalid(k.Health()))
 		require.Contains(t, k.Report().LastError, "immutable")
@@ -184,7 +189,8 @@ func TestDriftThatApplyCannotRepairIsSurfaced(t *testing.T) {
 
 func TestErrorsAreRetriedUnlessFatal(t *testing.T) {
 	bubble(t, func(t *testing.T, f *fixture) {
-		passing, fatal := errors.New("passing"), errors.New("fatal")
+		passing := errors.New("passing")
+		fatal := errors.New("fatal")
 		f.Client.PrependReactor("get", "*", func(clienttesting.Action) (bool, runtime.Object, error) {
 			if f.runs.Add(1) < 8 {
 				return true, nil, passing
@@ -206,10 +212,11 @@ func TestErrorsAreRetriedUnlessFatal(t *testing.T) {
 func TestStartNamesTheBadField(t *testing.T) {
 	nothing := func(context.Context) error { return nil }
 	for want, config := range map[string]keeper.Config{
-		"Config.Name":     {Ensure: nothing},
-		"Config.Ensure":   {Name: "a"},
-		"Config.Resync":   {Name: "a", Ensure: nothing, Resync: -1},
-		"Config.Watch[0]": {Name: "a", Ensure: nothing, Watch: []keeper.Source{keeper.Object(ensuretest.New().Client.CoreV1().Pods("a"), "")}},
+		"Config.Name":       {Ensure: nothing},
+		"Config.Ensure":     {Name: "a"},
+		"Config.Resync":     {Name: "a", Ensure: nothing, Resync: -1},
+		"Config.StuckAfter": {Name: "a", Ensure: nothing, StuckAfter: -1},
+		"Config.Watch[0]":   {Name: "a", Ensure: nothing, Watch: []keeper.Source{keeper.Object(ensuretest.New().Client.CoreV1().Pods("a"), "")}},
 	} {
 		_, err := keeper.Start(t.Context(), config)
 		require.ErrorContains(t, err, want)

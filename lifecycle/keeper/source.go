@@ -24,14 +24,14 @@ type Source struct {
 	name    string
 	run     func(context.Context, listener) error
 	invalid error
-	// gaps, if set, says which of its objects the source does not watch.
-	gaps func() error
+	// unwatched, if set, says which of its objects the source does not watch.
+	unwatched func() error
 }
 
 // listener is how a source tells its keeper what it sees.
 type listener struct {
 	changed   func()
-	flipped   func(object string)
+	reverted  func(object string, r relevance)
 	connected func(error)
 }
 
@@ -84,12 +84,16 @@ func watched[L runtime.Object](c Client[L], name string, selection metav1.ListOp
 	if c == nil {
 		return Source{invalid: errors.New("the client is nil")}
 	}
+	narrow := func(opts metav1.ListOptions) metav1.ListOptions {
+		opts.LabelSelector = selection.LabelSelector
+		opts.FieldSelector = selection.FieldSelector
+		return opts
+	}
 	return Source{name: name, run: func(ctx context.Context, l listener) error {
 		ctx = resource.Quiet(ctx)
 		connect := &cache.ListWatch{
 			ListWithContextFunc: func(ctx context.Context, opts metav1.ListOptions) (runtime.Object, error) {
-				opts.LabelSelector, opts.FieldSelector = selection.LabelSelector, selection.FieldSelector
-				list, err := c.List(ctx, opts)
+				list, err := c.List(ctx, narrow(opts))
 				if err != nil {
 					l.connected(err)
 					return nil, err
@@ -98,14 +102,15 @@ func watched[L runtime.Object](c Client[L], name string, selection metav1.ListOp
 				return list, nil
 			},
 			WatchFuncWithContext: func(ctx context.Context, opts metav1.ListOptions) (watch.Interface, error) {
-				opts.LabelSelector, opts.FieldSelector = selection.LabelSelector, selection.FieldSelector
-				w, err := c.Watch(ctx, opts)
+				w, err := c.Watch(ctx, narrow(opts))
 				l.connected(err)
 				return w, err
 			},
 		}
 		_, informer := cache.NewInformerWithOptions(cache.InformerOptions{
-			Logger: new(logr.FromContextOrDiscard(ctx)), ListerWatcher: mirror.ListFirst{ListWatch: connect}, Handler: newHandler(l, cache.DeletionHandlingMetaNamespaceKeyFunc, nil),
+			Logger:        new(logr.FromContextOrDiscard(ctx)),
+			ListerWatcher: mirror.ListFirst{ListWatch: connect},
+			Handler:       newHandler(l, cache.DeletionHandlingMetaNamespaceKeyFunc, nil),
 		})
 		informer.RunWithContext(ctx)
 		return nil
