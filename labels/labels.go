@@ -48,12 +48,7 @@ func SelectorFor(set Set) (Selector, error) {
 // whole, so that different strings stay different. Results are stored in
 // clusters and never change between releases.
 func Value(s string) string {
-	readable := strings.Map(func(r rune) rune {
-		if 'a' <= r && r <= 'z' || 'A' <= r && r <= 'Z' || '0' <= r && r <= '9' || r == '.' || r == '_' {
-			return r
-		}
-		return '-'
-	}, s)
+	readable := strings.Map(keepOrDash, s)
 	const punctuation = "-._"
 	readable = strings.Trim(readable, punctuation)
 	if readable == s && len(s) <= validation.LabelValueMaxLength {
@@ -61,6 +56,20 @@ func Value(s string) string {
 	}
 	sum := sha256.Sum256([]byte(s))
 	digest := hex.EncodeToString(sum[:8])
-	readable = readable[:min(len(readable), validation.LabelValueMaxLength-len(digest)-1)]
-	return strings.TrimLeft(strings.TrimRight(readable, punctuation)+"-"+digest, "-")
+	room := validation.LabelValueMaxLength - len("-") - len(digest)
+	prefix := readable[:min(len(readable), room)]
+	prefix = strings.TrimRight(prefix, punctuation)
+	if prefix == "" {
+		return digest
+	}
+	return prefix + "-" + digest
+}
+
+// keepOrDash replaces a character that a label value may not hold.
+func keepOrDash(r rune) rune {
+	switch {
+	case 'a' <= r && r <= 'z', 'A' <= r && r <= 'Z', '0' <= r && r <= '9', r == '.', r == '_':
+		return r
+	}
+	return '-'
 }
