@@ -1,9 +1,11 @@
-// Service runs an HTTP server, a kept ConfigMap and a restarting worker under
-// one catacomb. On SIGTERM or Ctrl-C it prints each step of an orderly stop.
+// Service runs an HTTP server, a kept ConfigMap, a restarting worker and
+// leader-only work under one catacomb. On SIGTERM or Ctrl-C it prints each step
+// of an orderly stop.
 package main
 
 import (
 	"context"
+	"crypto/rand"
 	"errors"
 	"fmt"
 	"io"
@@ -14,11 +16,14 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/util/wait"
+	"k8s.io/client-go/tools/leaderelection/resourcelock"
 
 	"github.com/kubekeep/kubekeep/ensure"
 	"github.com/kubekeep/kubekeep/internal/demo"
 	"github.com/kubekeep/kubekeep/lifecycle"
 	"github.com/kubekeep/kubekeep/lifecycle/keeper"
+	"github.com/kubekeep/kubekeep/lifecycle/leader"
 )
 
 func main() { demo.Main(run) }
@@ -31,6 +36,9 @@ func run(ctx context.Context, cluster demo.Cluster, out io.Writer) error {
 				return err
 			}
 			if err := poll(ctx, c, out); err != nil {
+				return err
+			}
+			if err := lead(c, cluster, out); err != nil {
 				return err
 			}
 			if err := serve(c, out); err != nil {
@@ -62,7 +70,10 @@ func keepSettings(ctx context.Context, c *lifecycle.Catacomb, cluster demo.Clust
 	desired := &corev1.ConfigMap{ObjectMeta: metav1.ObjectMeta{Name: "example-service"}, Data: map[string]string{"greeting": "hello"}}
 	_, undo, err := ensure.Ensure(ctx, configMaps, "example-service", desired)
 	c.OnFailure(undo)
-	if err = errors.Join(err, announce(c, out, "keeper stopped; the ConfigMap stays")); err != nil {
+	if err != nil {
+		return err
+	}
+	if err := announce(c, out, "keeper stopped; the ConfigMap stays"); err != nil {
 		return err
 	}
 	k, err := keeper.Start(ctx, keeper.Config{
@@ -90,9 +101,11 @@ func poll(ctx context.Context, c *lifecycle.Catacomb, out io.Writer) error {
 	if err := announce(c, out, "poller stopped"); err != nil {
 		return err
 	}
-	runs, connected := 0, make(chan struct{})
+	runs := 0
+	connected := make(chan struct{})
 	poller, err := lifecycle.Restart(ctx, lifecycle.RestartPlan{Name: "poller", Start: func(ctx context.Context) (lifecycle.Worker, error) {
-		if runs++; runs == 1 {
+		runs++
+		if runs == 1 {
 			return nil, errors.New("upstream is not up yet")
 		}
 		return lifecycle.FromRunnable(ctx, "connection", func(ctx context.Context) error {
@@ -113,6 +126,36 @@ func poll(ctx context.Context, c *lifecycle.Catacomb, out io.Writer) error {
 	case <-ctx.Done():
 		return ctx.Err()
 	}
+}
+
+// lead writes the time into a ConfigMap, in one replica only. It does not wait to be
+// elected: the other replicas serve too.
+func lead(c *lifecycle.Catacomb, cluster demo.Cluster, out io.Writer) error {
+	if err := announce(c, out, "left the election"); err != nil {
+		return err
+	}
+	identity := rand.Text() // in a Pod, its name
+	lock := &resourcelock.LeaseLock{
+		Client:     cluster.Client.CoordinationV1(),
+		LeaseMeta:  metav1.ObjectMeta{Namespace: cluster.Namespace, Name: "example-service"},
+		LockConfig: resourcelock.ResourceLockConfig{Identity: identity},
+	}
+	configMaps := cluster.Client.CoreV1().ConfigMaps(cluster.Namespace)
+	heartbeat := func(ctx context.Context) {
+		desired := &corev1.ConfigMap{
+			ObjectMeta: metav1.ObjectMeta{Name: "example-service-heartbeat"},
+			Data:       map[string]string{"leader": identity, "time": time.Now().Format(time.RFC3339)},
+		}
+		_, _, err := ensure.Ensure(ctx, configMaps, "example-service", desired)
+		if err != nil && ctx.Err() == nil {
+			fmt.Fprintln(os.Stderr, "heartbeat:", err)
+		}
+	}
+	work := func(ctx context.Context) error {
+		wait.UntilWithContext(ctx, heartbeat, time.Minute)
+		return ctx.Err()
+	}
+	return c.Go("election", func(ctx context.Context) error { return leader.Run(ctx, lock, work) })
 }
 
 func serve(c *lifecycle.Catacomb, out io.Writer) error {

@@ -2,12 +2,16 @@ package main
 
 import (
 	"context"
+	"io"
 	"strings"
 	"testing"
+	"testing/synctest"
 
 	"github.com/stretchr/testify/require"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/kubekeep/kubekeep/internal/demo"
+	"github.com/kubekeep/kubekeep/lifecycle"
 )
 
 // console sends the signal once the service says that it is ready.
@@ -29,5 +33,26 @@ func TestItStopsInOrder(t *testing.T) {
 	require.NoError(t, run(ctx, demo.InMemory(), out))
 	require.Contains(t, out.String(), "restarts: 1, last error: upstream is not up yet")
 	_, stop, _ := strings.Cut(out.String(), "SIGTERM\n")
-	require.Equal(t, "stopping\nHTTP server stopped\npoller stopped\nkeeper stopped; the ConfigMap stays\n", stop)
+	require.Equal(t, "stopping\nHTTP server stopped\nleft the election\npoller stopped\nkeeper stopped; the ConfigMap stays\n", stop)
+}
+
+func TestOnlyTheFirstReplicaWritesTheHeartbeat(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		cluster := demo.InMemory()
+		startReplica := func() (writer string) {
+			c, err := lifecycle.Invoke(t.Context(), lifecycle.Plan{Name: "replica", Work: func(ctx context.Context, _ *lifecycle.Catacomb) error {
+				<-ctx.Done()
+				return nil
+			}})
+			require.NoError(t, err)
+			t.Cleanup(func() { require.NoError(t, c.Wait()) })
+			require.NoError(t, lead(c, cluster, io.Discard))
+			synctest.Wait()
+			heartbeat, err := cluster.Client.CoreV1().ConfigMaps(cluster.Namespace).Get(t.Context(), "example-service-heartbeat", metav1.GetOptions{})
+			require.NoError(t, err)
+			return heartbeat.Data["leader"]
+		}
+		first := startReplica()
+		require.Equal(t, first, startReplica())
+	})
 }
