@@ -10,12 +10,9 @@ import (
 	"strings"
 	"syscall"
 	"testing"
-	"time"
 
 	"github.com/stretchr/testify/require"
 	corev1 "k8s.io/api/core/v1"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/client-go/tools/leaderelection"
 	"k8s.io/client-go/tools/leaderelection/resourcelock"
 	"sigs.k8s.io/controller-runtime/pkg/manager"
 
@@ -23,6 +20,7 @@ import (
 	"github.com/kubekeep/kubekeep/internal/test/contract"
 	"github.com/kubekeep/kubekeep/lifecycle"
 	"github.com/kubekeep/kubekeep/lifecycle/keeper"
+	"github.com/kubekeep/kubekeep/lifecycle/leader"
 )
 
 var _ manager.Runnable = lifecycle.Runnable(nil)
@@ -83,66 +81,69 @@ func TestTheServiceExampleStopsInOrderOnSIGTERM(t *testing.T) {
 	rest, err := io.ReadAll(out)
 	require.NoError(t, err)
 	require.NoError(t, command.Wait())
-	require.Equal(t, "stopping\nHTTP server stopped\npoller stopped\nkeeper stopped; the ConfigMap stays\n", string(rest))
+	require.Equal(t, "stopping\nHTTP server stopped\nleft the election\npoller stopped\nkeeper stopped; the ConfigMap stays\n", string(rest))
+}
+
+func TestTogglingAnotherFieldOfAKeptObjectIsNoFight(t *testing.T) {
+	b := newBackend(t)
+	c := b.Client.CoreV1().ConfigMaps(b.Namespace)
+	k, err := keeper.Start(t.Context(), keeper.Config{Name: "a", Watch: []keeper.Source{keeper.Object(c, "a")}, Ensure: func(ctx context.Context) error {
+		_, _, err := ensure.Ensure(ctx, c, contract.Owner, contract.ConfigMap("a", "k", "v"))
+		return err
+	}})
+	require.NoError(t, err)
+	stopAtEnd(t, k)
+	require.NoError(t, k.WaitReady(t.Context()))
+	driftAndAwaitRepair := func() {
+		contract.Edit(t, c, "a", func(cm *corev1.ConfigMap) { cm.Data["k"] = "drift" })
+		until(t, func() bool { return contract.Read(t, c, "a").Data["k"] == "v" })
+	}
+
+	for i := range 40 {
+		contract.Edit(t, c, "a", func(cm *corev1.ConfigMap) { cm.Data["theirs"] = fmt.Sprint(i % 2) })
+	}
+	driftAndAwaitRepair()
+	require.NotErrorIs(t, k.Health(), keeper.ErrContested)
+
+	for range 7 {
+		driftAndAwaitRepair()
+	}
+	require.ErrorIs(t, k.Health(), keeper.ErrContested)
+}
+
+func TestTheSnippetsOnLifecyclesAreFromTheExamples(t *testing.T) {
+	for page, file := range map[string]string{
+		"docs/lifecycle.md": "lifecycle/example_test.go",
+		"docs/keeper.md":    "lifecycle/keeper/example_test.go",
+		"docs/leader.md":    "lifecycle/leader/example_test.go",
+		"docs/labels.md":    "labels/labels_test.go",
+	} {
+		examples := read(t, repositoryRoot, file) + read(t, "keeper_test.go")
+		unindent := strings.NewReplacer("\t", "").Replace
+		blocks := goBlocks(t, page)
+		require.NotEmpty(t, blocks, page)
+		for _, block := range blocks {
+			require.Contains(t, unindent(examples), unindent(block), page)
+		}
+	}
+}
+
+// These two are in docs/lifecycle.md, and here so that they compile.
+var _, _ = addManager, addKeeper
+
+func addManager(ctx context.Context, c *lifecycle.Catacomb, mgr manager.Manager) error {
+	return c.Add(lifecycle.FromRunnable(ctx, "manager", mgr.Start))
+}
+
+func addKeeper(mgr manager.Manager, config keeper.Config) error {
+	return mgr.Add(lifecycle.AsRunnable(func(ctx context.Context) (*keeper.Keeper, error) {
+		return keeper.Start(ctx, config)
+	}))
 }
 
 // whileLeading is the recipe in docs/lifecycle.md.
-func whileLeading(ctx context.Context, lock resourcelock.Interface, work lifecycle.Runnable) error {
-	leading := make(chan context.Context, 1)
-	elector, err := leaderelection.NewLeaderElector(leaderelection.LeaderElectionConfig{
-		Lock: lock, ReleaseOnCancel: true,
-		LeaseDuration: 15 * time.Second, RenewDeadline: 10 * time.Second, RetryPeriod: 2 * time.Second,
-		Callbacks: leaderelection.LeaderCallbacks{
-			OnStartedLeading: func(term context.Context) { leading <- term },
-			OnStoppedLeading: func() {},
-		},
+func whileLeading(c *lifecycle.Catacomb, lock resourcelock.Interface, work lifecycle.Runnable) error {
+	return c.Go("election", func(ctx context.Context) error {
+		return leader.Run(ctx, lock, work)
 	})
-	if err != nil {
-		return err
-	}
-	c, err := lifecycle.Invoke(ctx, lifecycle.Plan{Name: "leader", Work: func(ctx context.Context, c *lifecycle.Catacomb) error {
-		// A child stops after Work, so the Lease is released only once work has ended.
-		err := c.Go("election", func(ctx context.Context) error { elector.Run(ctx); return nil })
-		if err != nil {
-			return err
-		}
-		select {
-		case term := <-leading:
-			defer context.AfterFunc(term, func() { c.Fail(errors.New("lost the Lease")) })()
-			return work(ctx)
-		case <-ctx.Done():
-			return nil
-		}
-	}})
-	if err != nil {
-		return err
-	}
-	return c.Wait()
-}
-
-func TestOnlyTheHolderOfALeaseWorks(t *testing.T) {
-	b := newBackend(t)
-	events := make(chan string, 4)
-	replica := func(name string) lifecycle.Worker {
-		lock := &resourcelock.LeaseLock{
-			LeaseMeta: metav1.ObjectMeta{Namespace: b.Namespace, Name: "leader"}, Client: b.Client.CoordinationV1(),
-			LockConfig: resourcelock.ResourceLockConfig{Identity: name},
-		}
-		w := lifecycle.FromRunnable(t.Context(), name, func(ctx context.Context) error {
-			return whileLeading(ctx, lock, func(ctx context.Context) error {
-				events <- name + " starts"
-				<-ctx.Done()
-				events <- name + " stops"
-				return nil
-			})
-		})
-		stopAtEnd(t, w)
-		return w
-	}
-	first := replica("a")
-	require.Equal(t, "a starts", <-events)
-	replica("b")
-	first.Kill()
-	require.Equal(t, "a stops", <-events)
-	require.Equal(t, "b starts", <-events)
 }

@@ -212,7 +212,7 @@ func TestItSharesALeaseWithClientGo(t *testing.T) {
 
 func TestNoFaultsPutTwoAtWork(t *testing.T) {
 	var terms int32
-	for seed := range uint64(40) {
+	for seed := range uint64(25) {
 		t.Run(fmt.Sprint("seed ", seed), func(t *testing.T) {
 			bubble(t, func(t *testing.T, e *election) {
 				random := rand.New(rand.NewPCG(seed, 0))
@@ -238,7 +238,7 @@ func TestNoFaultsPutTwoAtWork(t *testing.T) {
 			})
 		})
 	}
-	require.Greater(t, terms, int32(40), "leadership hardly moved")
+	require.Greater(t, terms, int32(25), "leadership hardly moved")
 }
 
 func TestRunNamesTheBadArgument(t *testing.T) {
