@@ -97,7 +97,9 @@ type Certificates struct {
 	// publishers is the set of *publisher that a rotation waits for.
 	publishers sync.Map
 
-	mu sync.Mutex // held for each read and write of the Secret
+	// busy is full during each read and write of the Secret. Unlike a wait for a mutex, a
+	// wait for it ends with its context, as a stop needs when the API server is silent.
+	busy chan struct{}
 }
 
 // publisher puts the CA bundle where callers look for it.
@@ -137,7 +139,13 @@ func StartCertificates(ctx context.Context, config CertificateConfig) (*Certific
 		return nil, fmt.Errorf("start certificates: %w", err)
 	}
 	config.Hosts = slices.Clone(config.Hosts)
-	c := &Certificates{config: config, startedAt: time.Now(), secrets: config.Client.CoreV1().Secrets(config.Namespace), changed: make(chan struct{}, 1)}
+	c := &Certificates{
+		config:    config,
+		secrets:   config.Client.CoreV1().Secrets(config.Namespace),
+		startedAt: time.Now(),
+		changed:   make(chan struct{}, 1),
+		busy:      make(chan struct{}, 1),
+	}
 	var err error
 	if c.worker, err = startWorker(ctx, lifecycle.Plan{Name: "certificates " + config.Secret}, c.setUp); err != nil {
 		return nil, err
@@ -153,6 +161,9 @@ func (c *Certificates) setUp(ctx context.Context, catacomb *lifecycle.Catacomb) 
 	var err error
 	c.keeper, err = startKeeper(ctx, catacomb, keeper.Config{Name: "secret", Watch: []keeper.Source{keeper.Object(c.secrets, c.config.Secret)}, Ensure: refresh})
 	if err != nil {
+		return err
+	}
+	if err := c.keeper.WaitReady(ctx); err != nil {
 		return err
 	}
 	for _, target := range c.config.Inject.targets() {
@@ -208,8 +219,12 @@ func (c *Certificates) sync(ctx context.Context, rotate bool) error {
 // step writes by Create and Update, not by apply: each step must build on
 // exactly the version that it read.
 func (c *Certificates) step(ctx context.Context, rotate bool) error {
-	c.mu.Lock()
-	defer c.mu.Unlock()
+	select {
+	case c.busy <- struct{}{}:
+		defer func() { <-c.busy }()
+	case <-ctx.Done():
+		return ctx.Err()
+	}
 	secret, err := c.secrets.Get(ctx, c.config.Secret, metav1.GetOptions{})
 	absent := apierrors.IsNotFound(err)
 	switch {

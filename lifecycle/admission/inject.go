@@ -107,7 +107,10 @@ func (c *Certificates) startInjector(ctx context.Context, catacomb *lifecycle.Ca
 	}
 	c.injectors = append(c.injectors, k)
 	p.poke = k.Poke
-	return c.addPublisher(p, catacomb)
+	if err := c.addPublisher(p, catacomb); err != nil {
+		return err
+	}
+	return k.WaitReady(ctx)
 }
 
 // inject reads the Secret after the object, and patches that very version. So a replica

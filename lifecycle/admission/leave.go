@@ -54,7 +54,7 @@ func (w *Webhook) leave(ctx context.Context) error {
 
 func (w *Webhook) unregisterIfLast(ctx context.Context) error {
 	live, err := w.registry.read(ctx, w.config.Name)
-	if other := installedIn(live); ownEntry(live) == nil || (other != "" && other != w.config.Namespace) {
+	if ownEntry(live) == nil || w.installedElsewhere(live) {
 		return err
 	}
 	if others, err := w.roster.others(ctx); len(others) > 0 || err != nil {

@@ -73,14 +73,28 @@ func (c *census) sort(leases []coordinationv1.Lease) (live, expired []coordinati
 	for _, lease := range leases {
 		version := leaseVersion{lease.Name, lease.ResourceVersion}
 		c.seen[version] = cmp.Or(before[version], now)
-		renewed := lease.Spec.RenewTime
-		if renewed == nil || renewed.Time.Before(c.oldest) || now.Sub(c.seen[version]) >= leaseDuration {
+		unrenewedFor := now.Sub(c.seen[version])
+		if unrenewedFor >= leaseDuration || lastWritten(lease).Before(c.oldest) {
 			expired = append(expired, lease)
 		} else {
 			live = append(live, lease)
 		}
 	}
 	return live, expired
+}
+
+// lastWritten goes by the server's clock, unless the Lease has no managed fields.
+func lastWritten(lease coordinationv1.Lease) time.Time {
+	var last time.Time
+	for _, entry := range lease.ManagedFields {
+		if entry.Time != nil && entry.Time.After(last) {
+			last = entry.Time.Time
+		}
+	}
+	if last.IsZero() && lease.Spec.RenewTime != nil {
+		return lease.Spec.RenewTime.Time
+	}
+	return last
 }
 
 // roster is one replica's view of a webhook's replicas, each of which has a Lease.

@@ -14,7 +14,6 @@ import (
 	"github.com/go-logr/logr"
 
 	"github.com/kubekeep/kubekeep/lifecycle"
-	"github.com/kubekeep/kubekeep/lifecycle/keeper"
 )
 
 // ReadyPath is where a [Server] mounts its ReadyHandler, for an HTTPS readiness probe.
@@ -33,7 +32,7 @@ type Server struct {
 	listener     net.Listener
 	certificates *Certificates
 	webhooks     []*Webhook
-	sweeper      *keeper.Keeper
+	sweeper      *sweeper
 
 	ready, draining atomic.Bool
 }
@@ -89,7 +88,8 @@ func (s *Server) setUp(ctx context.Context, c *lifecycle.Catacomb) (err error) {
 			return fmt.Errorf("webhook %q: %w", w.config.Name, err)
 		}
 	}
-	if s.sweeper, err = newSweeper(s.location()).start(ctx, c); err != nil {
+	s.sweeper = newSweeper(s.location())
+	if err := s.sweeper.start(ctx, c); err != nil {
 		return err
 	}
 	for _, w := range s.webhooks {
@@ -191,7 +191,7 @@ func (s *Server) Probe(ctx context.Context) error {
 
 // Health says why the certificate or a registration may be wrong right now, or returns nil.
 func (s *Server) Health() error {
-	errs := []error{s.certificates.Health(), s.sweeper.Health()}
+	errs := []error{s.certificates.Health(), s.sweeper.health()}
 	for _, w := range s.webhooks {
 		errs = append(errs, w.Health())
 	}

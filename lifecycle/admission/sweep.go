@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"net/url"
+	"sync/atomic"
 	"time"
 
 	"github.com/go-logr/logr"
@@ -34,6 +35,8 @@ type sweeper struct {
 	// grace is how long a webhook must have been unwanted, and unwanted holds since when.
 	grace    time.Duration
 	unwanted map[types.UID]time.Time
+	// outcome is that of the last sweep after a start, and nil before the first.
+	outcome atomic.Pointer[error]
 }
 
 // newSweeper needs of c only the client, the mux and where the server is.
@@ -64,19 +67,28 @@ func (s *sweeper) startSlowly(c *lifecycle.Catacomb) error {
 
 // start is for a process that has mounted all that it will. It sweeps as soon as a
 // configuration changes, which a webhook's last replica sees to when it leaves.
-func (s *sweeper) start(ctx context.Context, c *lifecycle.Catacomb) (*keeper.Keeper, error) {
+func (s *sweeper) start(ctx context.Context, c *lifecycle.Catacomb) error {
 	selector, err := labels.SelectorFor(labels.Set{namespaceLabel: s.namespace})
 	if err != nil {
-		return nil, err
+		return err
 	}
-	config := keeper.Config{Name: "sweep", Resync: renewPeriod, Ensure: func(ctx context.Context) error { return inOnePeriod(ctx, s.sweep) }}
+	config := keeper.Config{Name: "sweep", Resync: renewPeriod, Ensure: func(ctx context.Context) error {
+		err := s.sweep(ctx)
+		s.outcome.Store(&err)
+		return err
+	}}
 	for _, r := range bothRegistries(s.client) {
 		if _, err := r.list(ctx); !apierrors.IsForbidden(err) {
 			config.Watch = append(config.Watch, r.watchSome(selector))
 		}
 	}
-	return startKeeper(ctx, c, config)
+	_, err = startKeeper(ctx, c, config)
+	return err
 }
+
+// health differs from a keeper's in that it is nil before the first sweep. A start does not
+// wait for one, as a leftover that cannot be removed must not keep a replica from serving.
+func (s *sweeper) health() error { return ptr.Deref(s.outcome.Load(), nil) }
 
 // candidate is a configuration that points at this server, but at nothing in this process.
 type candidate struct {

@@ -7,8 +7,8 @@ import (
 	"sync/atomic"
 	"time"
 
-	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/kubekeep/kubekeep/internal/tree"
 	"github.com/kubekeep/kubekeep/labels"
@@ -25,10 +25,10 @@ type Webhook struct {
 	keeper   *keeper.Keeper
 	// publisher knows which CA bundle is registered.
 	publisher publisher
-	// namespace owns the configuration, if the account may read it.
-	namespace *corev1.Namespace
-	// ownPods are the labels of the replicas' Pods, as last known.
-	ownPods labels.Set
+	// namespaceUID is empty if the account may not read the Namespace.
+	namespaceUID types.UID
+	// selector is the Service's as last known, if it takes the place of Config.OwnPods.
+	selector labels.Set
 
 	// first says that the entries were not registered before this start.
 	first, started atomic.Bool
@@ -84,7 +84,6 @@ func newWebhook(config Config) (*Webhook, error) {
 		config:   config,
 		registry: newRegistry(config.Client, config.Validating),
 		roster:   newRoster(config, spec),
-		ownPods:  config.OwnPods,
 	}, nil
 }
 

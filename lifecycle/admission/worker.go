@@ -54,11 +54,20 @@ func startWorker(ctx context.Context, plan lifecycle.Plan, setUp func(context.Co
 	return worker{c}, err
 }
 
-// startKeeper starts a keeper as a child of owner.
+// startKeeper starts a keeper as a child of owner, and bounds each of its attempts.
 func startKeeper(ctx context.Context, owner *lifecycle.Catacomb, config keeper.Config) (*keeper.Keeper, error) {
+	attempt := config.Ensure
+	config.Ensure = func(ctx context.Context) error { return inOnePeriod(ctx, attempt) }
 	k, err := keeper.Start(ctx, config)
 	if err != nil {
 		return nil, err
 	}
 	return k, owner.Add(k)
+}
+
+// inOnePeriod keeps a request that gets no answer from holding up the next attempt.
+func inOnePeriod(ctx context.Context, requests func(context.Context) error) error {
+	ctx, cancel := context.WithTimeout(ctx, renewPeriod)
+	defer cancel()
+	return requests(ctx)
 }
