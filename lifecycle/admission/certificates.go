@@ -22,6 +22,7 @@ import (
 	"k8s.io/client-go/kubernetes"
 	typedcorev1 "k8s.io/client-go/kubernetes/typed/core/v1"
 	"k8s.io/client-go/util/retry"
+	"k8s.io/utils/ptr"
 
 	"github.com/kubekeep/kubekeep/ensure"
 	"github.com/kubekeep/kubekeep/internal/object"
@@ -116,9 +117,14 @@ type publication struct {
 }
 
 func (p *publisher) found(bundle []byte) {
-	if last := p.last.Load(); last == nil || !bytes.Equal(last.bundle, bundle) {
+	if !p.hasPublished(bundle, 0) {
 		p.last.Store(&publication{bundle, time.Now()})
 	}
+}
+
+func (p *publisher) hasPublished(bundle []byte, atLeast time.Duration) bool {
+	last := p.last.Load()
+	return last != nil && bytes.Equal(last.bundle, bundle) && time.Since(last.since) >= atLeast
 }
 
 // addPublisher has rotations wait for p until owner stops.
@@ -171,18 +177,21 @@ func (c *Certificates) setUp(ctx context.Context, catacomb *lifecycle.Catacomb) 
 			return err
 		}
 	}
-	return catacomb.Go("renewal", func(ctx context.Context) error {
-		for {
-			// A step that is overdue waits for a webhook configuration; look again soon.
-			select {
-			case <-ctx.Done():
-				return nil
-			case <-c.changed:
-			case <-time.After(max(time.Until(c.current.Load().dueAt()), c.config.Overlap/10)):
-				c.keeper.Poke()
-			}
+	return catacomb.Go("renewal", c.renewWhenDue)
+}
+
+func (c *Certificates) renewWhenDue(ctx context.Context) error {
+	for {
+		// A step that is overdue waits for a webhook configuration; look again soon.
+		delay := max(time.Until(c.current.Load().dueAt()), c.config.Overlap/10)
+		select {
+		case <-ctx.Done():
+			return nil
+		case <-c.changed:
+		case <-time.After(delay):
+			c.keeper.Poke()
 		}
-	})
+	}
 }
 
 // TLSConfig returns a server configuration that always has the current certificate.
@@ -235,13 +244,9 @@ func (c *Certificates) step(ctx context.Context, rotate bool) error {
 	case !isOwn(secret):
 		return fmt.Errorf("%w: it lacks the label %s=%s", ensure.ErrNotOwned, formatLabel, format)
 	}
-	stored, err := parseMaterial(secret.Data)
-	if last := c.current.Load(); err != nil && last != nil { // deleted or damaged, but callers still trust what it held
-		stored = *last
-	} else if err != nil {
-		stored = material{}
-	}
-	next, err := rotation{CertificateConfig: c.config, now: time.Now(), forced: rotate, published: c.published(stored.bundle())}.next(stored)
+	stored := c.materialIn(secret)
+	r := rotation{config: c.config, now: time.Now(), forced: rotate, published: c.published(stored.bundle())}
+	next, err := r.next(stored)
 	if err != nil {
 		return err
 	}
@@ -253,6 +258,16 @@ func (c *Certificates) step(ctx context.Context, rotate bool) error {
 	}
 	c.adopt(next)
 	return nil
+}
+
+// materialIn falls back on what is being served if the Secret was deleted or damaged, as
+// callers still trust that.
+func (c *Certificates) materialIn(secret *corev1.Secret) material {
+	stored, err := parseMaterial(secret.Data)
+	if err != nil {
+		return ptr.Deref(c.current.Load(), material{})
+	}
+	return stored
 }
 
 // isOwn also knows a Secret that has lost its label, by the manager that wrote it.
@@ -283,16 +298,20 @@ func (c *Certificates) store(ctx context.Context, stored *corev1.Secret, data ma
 // published reports whether the API servers have had time to load bundle. A
 // process that has just started cannot tell, as its webhooks are yet to attach.
 func (c *Certificates) published(bundle []byte) bool {
-	all := time.Since(c.startedAt) >= c.config.Overlap
-	for p := range c.publishers.Range {
-		last := p.(*publisher).last.Load()
-		all = all && last != nil && bytes.Equal(last.bundle, bundle) && time.Since(last.since) >= c.config.Overlap/2
+	if time.Since(c.startedAt) < c.config.Overlap {
+		return false
 	}
-	return all
+	for p := range c.publishers.Range {
+		if !p.(*publisher).hasPublished(bundle, c.config.Overlap/2) {
+			return false
+		}
+	}
+	return true
 }
 
 func (c *Certificates) adopt(next material) {
-	if last := c.current.Swap(&next); last != nil && bytes.Equal(last.bundle(), next.bundle()) {
+	last := c.current.Swap(&next)
+	if last != nil && bytes.Equal(last.bundle(), next.bundle()) {
 		return
 	}
 	for p := range c.publishers.Range {

@@ -146,16 +146,26 @@ func (c Config) validate() error {
 		_, err := labels.SelectorFor(c.OwnPods)
 		require(err == nil, fmt.Sprint("Config.OwnPods: ", err))
 	}
-	host := c.Service + "." + c.Namespace + ".svc"
-	if c.URL != "" {
-		base, err := url.Parse(c.URL)
-		if err != nil || base.Host == "" || strings.TrimSuffix(c.URL, "/") != "https://"+base.Host {
-			return errors.Join(append(errs, errors.New("Config.URL is not of the form https://host[:port]"))...)
-		}
-		host = base.Hostname()
+	return errors.Join(append(errs, c.validateHost())...)
+}
+
+// validateHost checks the host that the API server calls.
+func (c Config) validateHost() error {
+	if c.URL != "" && !isBareHTTPS(c.URL) {
+		return errors.New("Config.URL is not of the form https://host[:port]")
 	}
-	if c.Certificates != nil && (c.URL != "" || c.Service != "") {
-		require(c.Certificates.current.Load().parsed.Leaf.VerifyHostname(host) == nil, "the Hosts of Config.Certificates lack "+host)
+	located := c.URL != "" || c.Service != ""
+	host := hostOf(c.server())
+	if located && c.Certificates != nil && c.Certificates.current.Load().lacks(host) {
+		return errors.New("the Hosts of Config.Certificates lack " + host)
 	}
-	return errors.Join(errs...)
+	return nil
+}
+
+func isBareHTTPS(address string) bool {
+	parsed, err := url.Parse(address)
+	if err != nil || parsed.Host == "" {
+		return false
+	}
+	return strings.TrimSuffix(address, "/") == "https://"+parsed.Host
 }

@@ -45,17 +45,25 @@ func (c Config) entries() []registrationv1.MutatingWebhook {
 	}
 	entries := []registrationv1.MutatingWebhook{main}
 	if c.Probe {
-		entries = append(entries, registrationv1.MutatingWebhook{
-			Name: c.Name + probeSuffix, ClientConfig: c.clientConfig(c.probePath()), AdmissionReviewVersions: main.AdmissionReviewVersions,
-			FailurePolicy: new(registrationv1.Fail), SideEffects: new(registrationv1.SideEffectClassNone), TimeoutSeconds: main.TimeoutSeconds,
-			ObjectSelector: &metav1.LabelSelector{MatchLabels: c.probeLabels()},
-			Rules: []registrationv1.RuleWithOperations{{
-				Operations: []registrationv1.OperationType{registrationv1.Create},
-				Rule:       registrationv1.Rule{APIGroups: []string{coordinationv1.GroupName}, APIVersions: []string{"v1"}, Resources: []string{"leases"}},
-			}},
-		})
+		entries = append(entries, c.probeEntry(main))
 	}
 	return entries
+}
+
+func (c Config) probeEntry(main registrationv1.MutatingWebhook) registrationv1.MutatingWebhook {
+	return registrationv1.MutatingWebhook{
+		Name:                    c.Name + probeSuffix,
+		ClientConfig:            c.clientConfig(c.probePath()),
+		AdmissionReviewVersions: main.AdmissionReviewVersions,
+		FailurePolicy:           new(registrationv1.Fail),
+		SideEffects:             new(registrationv1.SideEffectClassNone),
+		TimeoutSeconds:          main.TimeoutSeconds,
+		ObjectSelector:          &metav1.LabelSelector{MatchLabels: c.probeLabels()},
+		Rules: []registrationv1.RuleWithOperations{{
+			Operations: []registrationv1.OperationType{registrationv1.Create},
+			Rule:       registrationv1.Rule{APIGroups: []string{coordinationv1.GroupName}, APIVersions: []string{"v1"}, Resources: []string{"leases"}},
+		}},
+	}
 }
 
 func (c Config) probePath() string { return strings.TrimSuffix(c.Path, "/") + "/probe" }
@@ -83,6 +91,9 @@ func (c Config) clientConfig(path string) registrationv1.WebhookClientConfig {
 
 // server names what the API server calls: a Service's port, or a host.
 func (c Config) server() string { return serverOf(c.clientConfig("/")) }
+
+// hostOf takes the port off a server's name.
+func hostOf(server string) string { return (&url.URL{Host: server}).Hostname() }
 
 func serverOf(client registrationv1.WebhookClientConfig) string {
 	if service := client.Service; service != nil {

@@ -41,7 +41,7 @@ func labelled(set labels.Set) string {
 	for _, key := range slices.Sorted(maps.Keys(set)) {
 		tests = append(tests, fmt.Sprintf("has(o.metadata) && has(o.metadata.labels) && %q in o.metadata.labels && o.metadata.labels[%[1]q] == %q", key, set[key]))
 	}
-	return fmt.Sprintf("[object, oldObject].all(o, o == null || %s)", strings.Join(tests, " && "))
+	return fmt.Sprintf("[object, oldObject].all(o, o == null || (%s))", strings.Join(tests, " && "))
 }
 
 // hasRule reports whether a rule has one of the groups, and one of the resources or their
@@ -94,7 +94,7 @@ func (c Config) ownExclusions() (conditions []registrationv1.MatchCondition) {
 
 // byNamespaceController also accepts the one account that all controllers share in some clusters.
 const byNamespaceController = `has(request.userInfo.username) && (request.userInfo.username == "system:serviceaccount:kube-system:namespace-controller" || ` +
-	`request.userInfo.username == "system:kube-controller-manager" && (request.operation == "DELETE" || request.resource.resource == "namespaces"))`
+	`(request.userInfo.username == "system:kube-controller-manager" && (request.operation == "DELETE" || request.resource.resource == "namespaces")))`
 
 func (c Config) mayBlockNamespaceDeletion() bool {
 	return c.covers("", "namespaces") || slices.ContainsFunc(c.Rules, func(rule registrationv1.RuleWithOperations) bool {

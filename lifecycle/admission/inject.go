@@ -6,7 +6,6 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
-	"net/url"
 
 	registrationv1 "k8s.io/api/admissionregistration/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
@@ -121,24 +120,34 @@ func (c *Certificates) inject(ctx context.Context, client dynamic.ResourceInterf
 		p.found(c.CABundle())
 		return nil
 	}
-	if err == nil {
-		err = c.sync(ctx, false)
-	}
 	if err != nil {
+		return err
+	}
+	if err := c.sync(ctx, false); err != nil {
 		return err
 	}
 	current := c.current.Load()
 	operations, err := current.injectionInto(live, t)
-	if err == nil && len(operations) > 0 {
-		pin := match.Operation{Op: "add", Path: "/metadata/resourceVersion", Value: live.GetResourceVersion()}
-		var patch []byte
-		if patch, err = json.Marshal(append(operations, pin)); err == nil {
-			_, err = client.Patch(ctx, t.name, types.JSONPatchType, patch, metav1.PatchOptions{FieldManager: fieldManager + "-ca"})
+	if err != nil {
+		return err
+	}
+	if len(operations) > 0 {
+		if err := patchVersion(ctx, client, live, operations); err != nil {
+			return err
 		}
 	}
-	if err == nil {
-		p.found(current.bundle())
+	p.found(current.bundle())
+	return nil
+}
+
+// patchVersion gives a conflict if the object has changed since live was read.
+func patchVersion(ctx context.Context, client dynamic.ResourceInterface, live *unstructured.Unstructured, operations []match.Operation) error {
+	pin := match.Operation{Op: "add", Path: "/metadata/resourceVersion", Value: live.GetResourceVersion()}
+	patch, err := json.Marshal(append(operations, pin))
+	if err != nil {
+		return err
 	}
+	_, err = client.Patch(ctx, live.GetName(), types.JSONPatchType, patch, metav1.PatchOptions{FieldManager: fieldManager + "-ca"})
 	return err
 }
 
@@ -154,9 +163,9 @@ func (m material) injectionInto(live *unstructured.Unstructured, t target) (oper
 		if err := runtime.DefaultUnstructuredConverter.FromUnstructured(tree.Map(holder), &client); err != nil {
 			return nil, err
 		}
-		host := (&url.URL{Host: serverOf(client)}).Hostname()
+		host := hostOf(serverOf(client))
 		switch {
-		case m.parsed.Leaf.VerifyHostname(host) != nil:
+		case m.lacks(host):
 			otherHosts = append(otherHosts, host)
 		case tree.Map(holder)["caBundle"] != bundle:
 			operations = append(operations, match.Operation{Op: "add", Path: path.Pointer() + "/caBundle", Value: bundle})

@@ -28,8 +28,9 @@ func leaveAndDrain(ctx context.Context, drain time.Duration, webhooks ...*Webhoo
 	if slices.ContainsFunc(webhooks, func(w *Webhook) bool { return w.unregistered.Load() }) {
 		since = time.Now()
 	}
-	neverCalled := func(w *Webhook) bool { return w.publisher.last.Load() == nil }
-	if len(webhooks) == 0 || !neverCalled(webhooks[0]) {
+	// Webhooks register in order, so if the first never did, nothing has called.
+	neverCalled := len(webhooks) > 0 && webhooks[0].publisher.last.Load() == nil
+	if !neverCalled {
 		time.Sleep(drain - time.Since(since))
 	}
 	return errors.Join(errs...)

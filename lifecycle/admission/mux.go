@@ -43,7 +43,8 @@ func (m *ServeMux) AddHandler(method, path string, h http.Handler) error {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	present, taken := m.routes.Load(route{method, path})
-	if _, stopped := present.(retired); taken && !stopped {
+	_, stopped := present.(retired)
+	if taken && !stopped {
 		return fmt.Errorf("%s %s already has a handler", method, path)
 	}
 	m.routes.Store(route{method, path}, h)
@@ -115,7 +116,8 @@ var unsafeInPath = regexp.MustCompile(`[^a-z0-9]+`)
 // id gives.
 func PathFor(id string) string {
 	if len(validation.IsDNS1123Subdomain(id)) > 0 {
-		readable, digest := unsafeInPath.ReplaceAllString(strings.ToLower(id), "-"), sha256.Sum256([]byte(id))
+		readable := unsafeInPath.ReplaceAllString(strings.ToLower(id), "-")
+		digest := sha256.Sum256([]byte(id))
 		id = strings.TrimLeft(fmt.Sprintf("%.40s-%x", readable, digest[:8]), "-")
 	}
 	return "/k8s/admission/" + id

@@ -208,7 +208,8 @@ func (r registry) remove(ctx context.Context, live *configuration) error {
 // Unregister removes the mutating and the validating webhook that were registered under
 // name, as an uninstaller must for one that fails closed. Stop the replicas first, or they
 // put it back. Entries that others added to the configuration stay. It succeeds if there
-// is no such webhook.
+// is no such webhook. If the account may read only one kind of configuration, it passes
+// over the other.
 func Unregister(ctx context.Context, client kubernetes.Interface, name string) error {
 	err := object.CheckName(name)
 	if client == nil {
@@ -229,7 +230,8 @@ func unregister(ctx context.Context, client kubernetes.Interface, name string) e
 		var readErr error
 		err := retry.RetryOnConflict(retry.DefaultRetry, func() error {
 			var live *configuration
-			if live, readErr = r.read(ctx, name); ownEntry(live) == nil {
+			live, readErr = r.read(ctx, name)
+			if ownEntry(live) == nil {
 				return nil
 			}
 			return r.remove(ctx, live)

@@ -40,45 +40,74 @@ func (m material) bundle() []byte { return slices.Concat(m.ca.Cert, m.other.Cert
 
 func (m material) data() map[string][]byte {
 	data := map[string][]byte{
-		corev1.TLSCertKey: m.serving.Cert, corev1.TLSPrivateKeyKey: m.serving.Key,
-		bundleKey: m.bundle(), caKey: m.ca.Key, nextCAKey: m.other.Key,
+		corev1.TLSCertKey:       m.serving.Cert,
+		corev1.TLSPrivateKeyKey: m.serving.Key,
+		bundleKey:               m.bundle(),
+		caKey:                   m.ca.Key,
+		nextCAKey:               m.other.Key,
 	}
-	if m.other.Cert != nil {
+	if m.isRotating() {
 		data[stepKey] = []byte(m.stepAt.UTC().Format(time.RFC3339Nano))
 	}
 	maps.DeleteFunc(data, func(_ string, value []byte) bool { return len(value) == 0 })
 	return data
 }
 
-func parseMaterial(data map[string][]byte) (m material, err error) {
+func parseMaterial(data map[string][]byte) (material, error) {
 	authorities, err := cert.ParseCertsPEM(data[bundleKey])
 	if err != nil {
-		return m, err
+		return material{}, err
 	}
-	m.serving, m.ca.Key = pki.Pair{Cert: data[corev1.TLSCertKey], Key: data[corev1.TLSPrivateKeyKey]}, data[caKey]
-	var errs [6]error
-	m.ca.Cert, errs[0] = cert.EncodeCertificates(authorities[0])
-	_, errs[1] = m.ca.TLS()
-	if m.parsed, errs[2] = m.serving.TLS(); errs[2] == nil {
-		errs[2] = m.parsed.Leaf.CheckSignatureFrom(authorities[0])
+	m := material{serving: pki.Pair{Cert: data[corev1.TLSCertKey], Key: data[corev1.TLSPrivateKeyKey]}}
+	if m.ca, err = parseCA(authorities[0], data[caKey]); err != nil {
+		return material{}, err
 	}
-	if len(authorities) > 1 {
-		m.other.Cert, errs[3] = cert.EncodeCertificates(authorities[1])
-		m.stepAt, errs[4] = time.Parse(time.RFC3339Nano, string(data[stepKey]))
-		if m.other.Key = data[nextCAKey]; m.other.Key != nil {
-			_, errs[5] = m.other.TLS()
-		}
+	if m.ca.Key == nil {
+		return material{}, errors.New("the CA has no key")
 	}
-	return m, errors.Join(errs[:]...)
+	if m.parsed, err = m.serving.TLS(); err != nil {
+		return material{}, err
+	}
+	if err := m.parsed.Leaf.CheckSignatureFrom(authorities[0]); err != nil {
+		return material{}, err
+	}
+	if len(authorities) == 1 {
+		return m, nil
+	}
+	if m.other, err = parseCA(authorities[1], data[nextCAKey]); err != nil {
+		return material{}, err
+	}
+	if m.stepAt, err = time.Parse(time.RFC3339Nano, string(data[stepKey])); err != nil {
+		return material{}, err
+	}
+	return m, nil
 }
+
+// parseCA checks that the key, if there is one, is the authority's.
+func parseCA(authority *x509.Certificate, key []byte) (pki.Pair, error) {
+	encoded, err := cert.EncodeCertificates(authority)
+	if err != nil {
+		return pki.Pair{}, err
+	}
+	ca := pki.Pair{Cert: encoded, Key: key}
+	if key != nil {
+		_, err = ca.TLS()
+	}
+	return ca, err
+}
+
+func (m material) isRotating() bool { return m.other.Cert != nil }
+
+func (m material) lacks(host string) bool { return m.parsed.Leaf.VerifyHostname(host) != nil }
 
 // dueAt is when the next step is: with two thirds of the lifetime gone, for the first.
 func (m material) dueAt() time.Time {
-	if m.other.Cert != nil {
+	if m.isRotating() {
 		return m.stepAt
 	}
 	leaf := m.parsed.Leaf
-	return leaf.NotAfter.Add(-(leaf.NotAfter.Sub(leaf.NotBefore) - pki.Backdate) / 3)
+	lifetime := leaf.NotAfter.Sub(leaf.NotBefore) - pki.Backdate
+	return leaf.NotAfter.Add(-lifetime / 3)
 }
 
 // serve issues a serving certificate under the signing CA. It keeps the hosts of
@@ -90,16 +119,19 @@ func (m material) serve(hosts []string) (_ material, err error) {
 			hosts = append(hosts, ip.String())
 		}
 	}
-	if m.serving, err = m.ca.Issue(x509.ExtKeyUsageServerAuth, slices.Compact(slices.Sorted(slices.Values(hosts)))...); err == nil {
-		m.parsed, err = m.serving.TLS()
+	hosts = slices.Sorted(slices.Values(hosts))
+	m.serving, err = m.ca.Issue(x509.ExtKeyUsageServerAuth, slices.Compact(hosts)...)
+	if err != nil {
+		return m, err
 	}
+	m.parsed, err = m.serving.TLS()
 	return m, err
 }
 
 // rotation is what decides on the next material.
 type rotation struct {
-	CertificateConfig
-	now time.Time
+	config CertificateConfig
+	now    time.Time
 	// forced begins a rotation before it is due.
 	forced bool
 	// published says that the webhook configurations trust the whole bundle.
@@ -107,26 +139,55 @@ type rotation struct {
 }
 
 // next returns m after at most one step. The zero m is absent or unreadable.
-func (r rotation) next(m material) (_ material, err error) {
-	newCA := func() (pki.Pair, error) { return pki.NewCA("kubekeep webhook CA", r.now.Add(r.Lifetime)) }
-	if m.parsed.Leaf == nil || !r.now.Before(m.parsed.Leaf.NotAfter) { // nothing works, so nothing is waited for
-		m.other = pki.Pair{}
-		if m.ca, err = newCA(); err != nil {
-			return m, err
-		}
-		return m.serve(r.Hosts)
+func (r rotation) next(m material) (material, error) {
+	usable := m.parsed.Leaf != nil && r.now.Before(m.parsed.Leaf.NotAfter)
+	if !usable {
+		return r.startOver(m)
 	}
-	switch due := !r.now.Before(m.dueAt()); {
-	case slices.ContainsFunc(r.Hosts, func(host string) bool { return m.parsed.Leaf.VerifyHostname(host) != nil }):
-		return m.serve(r.Hosts)
-	case m.other.Cert == nil && (due || r.forced):
-		m.other, err = newCA()
-		m.stepAt = r.now.Add(r.Overlap)
+	if slices.ContainsFunc(r.config.Hosts, m.lacks) {
+		return m.serve(r.config.Hosts)
+	}
+	due := !r.now.Before(m.dueAt())
+	switch {
+	case !m.isRotating() && (due || r.forced):
+		return r.trustNewCA(m)
 	case due && m.other.Key != nil && r.published:
-		m.ca, m.other, m.stepAt = m.other, pki.Pair{Cert: m.ca.Cert}, r.now.Add(r.Overlap)
-		return m.serve(r.Hosts)
-	case due && m.other.Key == nil:
+		return r.serveUnderNewCA(m)
+	case due && m.other.Key == nil: // distrust the old CA
 		m.other = pki.Pair{}
 	}
-	return m, err
+	return m, nil
+}
+
+func (r rotation) newCA() (pki.Pair, error) {
+	return pki.NewCA("kubekeep webhook CA", r.now.Add(r.config.Lifetime))
+}
+
+// startOver waits for nothing, as no call works with m.
+func (r rotation) startOver(m material) (material, error) {
+	ca, err := r.newCA()
+	if err != nil {
+		return m, err
+	}
+	m.ca = ca
+	m.other = pki.Pair{}
+	return m.serve(r.config.Hosts)
+}
+
+func (r rotation) trustNewCA(m material) (material, error) {
+	ca, err := r.newCA()
+	if err != nil {
+		return m, err
+	}
+	m.other = ca
+	m.stepAt = r.now.Add(r.config.Overlap)
+	return m, nil
+}
+
+func (r rotation) serveUnderNewCA(m material) (material, error) {
+	old := pki.Pair{Cert: m.ca.Cert}
+	m.ca = m.other
+	m.other = old
+	m.stepAt = r.now.Add(r.config.Overlap)
+	return m.serve(r.config.Hosts)
 }

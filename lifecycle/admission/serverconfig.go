@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"net"
 	"net/http"
-	"net/url"
 	"slices"
 	"time"
 
@@ -106,7 +105,7 @@ func (c ServerConfig) certificates() CertificateConfig {
 	if config.Secret == "" && name != "" {
 		config.Secret = name + "-tls"
 	}
-	server := url.URL{Host: c.webhook(Config{}, nil, nil).server()}
-	config.Hosts = append(slices.Clip(config.Hosts), server.Hostname())
+	host := hostOf(c.webhook(Config{}, nil, nil).server())
+	config.Hosts = append(slices.Clip(config.Hosts), host)
 	return config
 }

@@ -110,7 +110,9 @@ func TestWhoUnregisters(t *testing.T) {
 				var replicas []*admission.Webhook
 				for range 3 {
 					config := f.config()
-					config.Validating, config.FailurePolicy, config.UnregisterOnStop = true, test.policy, test.onStop
+					config.Validating = true
+					config.FailurePolicy = test.policy
+					config.UnregisterOnStop = test.onStop
 					replicas = append(replicas, start(t, config))
 				}
 				hooks := f.Client.AdmissionregistrationV1().ValidatingWebhookConfigurations()
