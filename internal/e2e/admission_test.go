@@ -75,15 +75,21 @@ func grant(group, resource string, verbs ...string) rbacv1.PolicyRule {
 
 // webhookAccount has exactly the verbs that docs/rbac.md lists.
 func webhookAccount(t *testing.T, b contract.Backend) kubernetes.Interface {
+	return kubernetes.NewForConfigOrDie(webhookAccountWith(t, b))
+}
+
+func webhookAccountWith(t *testing.T, b contract.Backend, more ...rbacv1.PolicyRule) *rest.Config {
 	verbs := []string{"get", "list", "watch", "create", "patch", "delete"}
-	return kubernetes.NewForConfigOrDie(account(t, b, "webhook", []rbacv1.PolicyRule{
+	config := account(t, b, "webhook", []rbacv1.PolicyRule{
 		grant("coordination.k8s.io", "leases", "get", "list", "create", "patch", "delete"),
 		grant("", "secrets", "get", "list", "watch", "create", "update"),
 		grant("", "serviceaccounts", "get", "list", "watch"), grant("", "services", "get"),
-	}, []rbacv1.PolicyRule{
+	}, append(more,
 		grant("admissionregistration.k8s.io", "mutatingwebhookconfigurations", verbs...),
 		grant("admissionregistration.k8s.io", "validatingwebhookconfigurations", verbs...),
-	}))
+	))
+	config.QPS = -1
+	return config
 }
 
 // replica is one process of a labelling webhook, less its listener.
