@@ -1,18 +1,25 @@
-// Package admission serves an admission webhook that installs, keeps and removes
-// its own registration.
+// Package admission serves admission webhooks that install, keep and remove
+// their own registration, with no certificate manager.
 //
-// [Handle] turns a function into an http.Handler, and [LabelApps] is one such
-// function. [StartCertificates] keeps TLS material that all replicas share.
-// [Start] mounts a handler on a [Mux] and registers it.
+// [Serve] runs one replica: its certificates, its HTTPS server and its webhooks.
+// [Handle] turns a function into a webhook's handler. [Unregister] is for an
+// uninstaller.
+//
+// For a server of your own, [StartCertificates] keeps TLS material that all
+// replicas share, and [Start] mounts one handler on a [Mux] and registers it.
+// An [Injection] keeps the CA in objects that you create.
 //
 // # Who owns what
 //
-// The caller runs the HTTPS server, and owns each worker that a Start function
-// returns. Start the certificates, the server and the app mapper before the
-// webhook, and stop them after it; a lifecycle.Catacomb does so by itself. The
-// context of a Start function bounds the start only.
+// The caller owns each worker that Serve or a Start function returns. Their
+// context bounds the start only, and a failed start takes back what it
+// registered. With Start, the caller also runs the HTTPS server. Start the
+// certificates, the server and the app mapper before the webhook, and stop them
+// after it; a lifecycle.Catacomb does so by itself.
 //
-// Replicas share one webhook configuration. Each holds a Lease, and only the last
-// to leave unregisters, so a rolling update opens no gap. The certificates' Secret
+// Replicas share one configuration for each webhook. Each holds a Lease, and only
+// the last to leave unregisters, so a rolling update opens no gap. A webhook that
+// fails closed stays even then: until Unregister, until its namespace goes, or
+// until replicas that do not want it serve its Service. The certificates' Secret
 // is never deleted.
 package admission
