@@ -1,5 +1,5 @@
-// Admission stands up a webhook that labels each ConfigMap with the app whose
-// service account created it, tries it once, and removes it again.
+// Admission serves three webhooks for the Pods of one namespace: a sidecar injector, a
+// validator and a labeller. It tries them on two Pods, and removes them again.
 //
 // In memory it calls itself through webhookclient. With -kubeconfig it registers
 // for real, and the API server must be able to reach -listen.
@@ -7,20 +7,21 @@ package main
 
 import (
 	"context"
-	"crypto/tls"
 	"errors"
 	"flag"
 	"fmt"
 	"io"
-	"log/slog"
 	"net"
-	"net/http"
+	"slices"
+	"strings"
 	"time"
 
-	"github.com/go-logr/logr"
+	admissionv1 "k8s.io/api/admission/v1"
 	registrationv1 "k8s.io/api/admissionregistration/v1"
 	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/util/rand"
 
 	"github.com/kubekeep/kubekeep/ensure"
 	"github.com/kubekeep/kubekeep/internal/demo"
@@ -29,99 +30,92 @@ import (
 	"github.com/kubekeep/kubekeep/lifecycle/admission"
 )
 
-const name = "example-labeller"
+const (
+	injector  = "example-injector"
+	labeller  = "example-labeller"
+	validator = "example-validator"
+)
 
 var listen = flag.String("listen", "127.0.0.1:0", "serve on, and register, this `IP:port`; the API server must be able to reach it")
 
 func main() { demo.Main(run) }
 
-func run(ctx context.Context, cluster demo.Cluster, out io.Writer) error {
-	service, err := lifecycle.Invoke(ctx, lifecycle.Plan{Name: name, Work: func(ctx context.Context, c *lifecycle.Catacomb) error {
-		starting, cancel := context.WithTimeout(ctx, time.Minute)
-		defer cancel()
-		webhook, err := standUp(starting, c, cluster)
-		if err != nil {
-			return err
-		}
-		fmt.Fprintln(out, "registered")
-		return tryOnce(starting, cluster, webhook, out) // a real service would wait for ctx
-	}})
-	if err == nil {
-		err = service.Wait()
+func injectProxy(_ context.Context, _ *admissionv1.AdmissionRequest, pod *corev1.Pod) error {
+	isProxy := func(c corev1.Container) bool { return c.Name == "proxy" }
+	if !slices.ContainsFunc(pod.Spec.Containers, isProxy) {
+		pod.Spec.Containers = append(pod.Spec.Containers, corev1.Container{Name: "proxy", Image: "proxy:1"})
 	}
-	if err == nil {
-		fmt.Fprintln(out, "unregistered")
-	}
-	return err
+	return nil
 }
 
-// standUp starts each part after what it needs; the catacomb stops them in reverse.
-func standUp(ctx context.Context, c *lifecycle.Catacomb, cluster demo.Cluster) (*admission.Webhook, error) {
-	host, _, err := net.SplitHostPort(*listen)
-	if err != nil {
-		return nil, err
-	}
-	// A real service keeps this Secret for its next replicas.
-	var certificates *admission.Certificates
-	err = c.Defer(func() error {
-		if certificates == nil { // it may be someone else's
-			return nil
+func refuseLatest(_ context.Context, _ *admissionv1.AdmissionRequest, _, pod *corev1.Pod) ([]string, error) {
+	for _, c := range pod.Spec.Containers {
+		if strings.HasSuffix(c.Image, ":latest") {
+			return nil, apierrors.NewBadRequest("container " + c.Name + " must name a version")
 		}
-		return ensure.Delete(context.WithoutCancel(ctx), cluster.Client.CoreV1().Secrets(cluster.Namespace), name)
-	})
-	if err != nil {
-		return nil, err
 	}
-	certificates, err = admission.StartCertificates(ctx, admission.CertificateConfig{
-		Client: cluster.Client, Namespace: cluster.Namespace, Secret: name, Hosts: []string{host},
-	})
-	if err = own(c, certificates, err); err != nil {
-		return nil, err
-	}
+	return nil, nil
+}
 
-	listener, err := tls.Listen("tcp", *listen, certificates.TLSConfig())
-	if err != nil {
-		return nil, err
+func webhooks(namespace string, mapper admission.AppMapper) []admission.Config {
+	configs := []admission.Config{
+		{Name: injector, Handler: admission.Handle(admission.Mutate(injectProxy)), Rules: onCreate("pods")},
+		{Name: validator, Handler: admission.Handle(admission.Validate(refuseLatest)), Rules: onCreate("pods"), Validating: true},
+		{Name: labeller, Handler: admission.Handle(admission.LabelApps(mapper, labels.Convention{})), Rules: onLabelChanges()},
 	}
-	mux := &admission.ServeMux{}
-	server := &http.Server{Handler: mux, ReadHeaderTimeout: 5 * time.Second, BaseContext: func(net.Listener) context.Context {
-		return logr.NewContextWithSlogLogger(context.Background(), slog.Default()) // for the handler's errors
+	for i := range configs {
+		configs[i].NamespaceSelector = &metav1.LabelSelector{MatchLabels: labels.Set{corev1.LabelMetadataName: namespace}}
+		configs[i].Probe = true
+		configs[i].UnregisterOnStop = true // a real service stays registered while it is down
+	}
+	return configs
+}
+
+func onCreate(resources ...string) []registrationv1.RuleWithOperations {
+	return []registrationv1.RuleWithOperations{{
+		Operations: []registrationv1.OperationType{registrationv1.Create},
+		Rule:       registrationv1.Rule{APIGroups: []string{""}, APIVersions: []string{"v1"}, Resources: resources},
 	}}
-	err = c.Go("https", func(ctx context.Context) error {
-		context.AfterFunc(ctx, func() { _ = server.Close() }) // the webhook has drained by then
-		if err := server.Serve(listener); !errors.Is(err, http.ErrServerClosed) {
-			return err
-		}
-		return nil
-	})
-	if err != nil {
-		return nil, errors.Join(err, listener.Close())
-	}
-
-	mapper, err := admission.StartServiceAccountMapper(ctx, cluster.Client, cluster.Namespace, labels.Convention{})
-	if err = own(c, mapper, err); err != nil {
-		return nil, err
-	}
-
-	_, port, _ := net.SplitHostPort(listener.Addr().String())
-	webhook, err := admission.Start(ctx, admission.Config{
-		Client: cluster.Client, Name: name, Namespace: cluster.Namespace,
-		Mux: mux, Path: admission.PathFor(name), Handler: admission.Handle(admission.LabelApps(mapper, labels.Convention{})),
-		URL: "https://" + net.JoinHostPort(host, port), Certificates: certificates, // in a Pod, set Service instead of URL
-		FailurePolicy: registrationv1.Ignore, Probe: true, Drain: 100 * time.Millisecond,
-		NamespaceSelector: &metav1.LabelSelector{MatchLabels: labels.Set{corev1.LabelMetadataName: cluster.Namespace}},
-		Rules: []registrationv1.RuleWithOperations{{
-			Operations: []registrationv1.OperationType{registrationv1.Create, registrationv1.Update},
-			Rule:       registrationv1.Rule{APIGroups: []string{""}, APIVersions: []string{"v1"}, Resources: []string{"configmaps"}},
-		}},
-	})
-	return webhook, own(c, webhook, err)
 }
 
-// own hands a worker to c, unless it failed to start.
-func own(c *lifecycle.Catacomb, w lifecycle.Worker, startErr error) error {
-	if startErr != nil {
-		return startErr
+// onLabelChanges matches each request that can change a Pod's labels.
+func onLabelChanges() []registrationv1.RuleWithOperations {
+	rules := onCreate("pods", "pods/status", "pods/binding", "bindings")
+	rules[0].Operations = append(rules[0].Operations, registrationv1.Update)
+	return rules
+}
+
+func run(ctx context.Context, cluster demo.Cluster, out io.Writer) (err error) {
+	ctx, cancel := context.WithTimeout(ctx, time.Minute)
+	defer cancel()
+	mapper, err := admission.StartServiceAccountMapper(ctx, cluster.Client, cluster.Namespace, labels.Convention{})
+	if err != nil {
+		return err
 	}
-	return c.Add(w)
+	defer func() { err = errors.Join(err, stop(mapper)) }()
+
+	listener, err := net.Listen("tcp", *listen)
+	if err != nil {
+		return err
+	}
+	// A real service keeps one Secret for all its replicas, and need not name it.
+	tlsSecret := "example-tls-" + rand.String(8)
+	secrets := cluster.Client.CoreV1().Secrets(cluster.Namespace)
+	defer func() { err = errors.Join(err, ensure.Delete(context.WithoutCancel(ctx), secrets, tlsSecret)) }()
+	server, err := admission.Serve(ctx, admission.ServerConfig{
+		Client: cluster.Client, Namespace: cluster.Namespace, Webhooks: webhooks(cluster.Namespace, mapper),
+		Listener: listener, URL: "https://" + listener.Addr().String(), // in a Pod, set Addr and Service instead
+		Certificates: admission.CertificateConfig{Secret: tlsSecret}, Drain: 100 * time.Millisecond,
+	})
+	if err != nil {
+		return err
+	}
+	defer func() { err = errors.Join(err, stop(server)) }()
+	fmt.Fprintln(out, "registered")
+	return try(ctx, cluster, server, out) // a real service would wait for a signal
+}
+
+func stop(w lifecycle.Worker) error {
+	w.Kill()
+	return w.Wait()
 }

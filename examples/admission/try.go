@@ -10,6 +10,7 @@ import (
 	admissionv1 "k8s.io/api/admission/v1"
 	authenticationv1 "k8s.io/api/authentication/v1"
 	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/client-go/kubernetes"
@@ -22,8 +23,9 @@ import (
 	"github.com/kubekeep/kubekeep/webhookclient"
 )
 
-// tryOnce has the service account of the app "shop" create a ConfigMap.
-func tryOnce(ctx context.Context, cluster demo.Cluster, webhook *admission.Webhook, out io.Writer) (err error) {
+// try has the service account of the app "shop" ask for two Pods. Neither is stored.
+func try(ctx context.Context, cluster demo.Cluster, server *admission.Server, out io.Writer) (err error) {
+	const name = "example-shop"
 	account, cleanup, err := ensure.Ensure(ctx, cluster.Client.CoreV1().ServiceAccounts(cluster.Namespace), name,
 		&corev1.ServiceAccount{ObjectMeta: metav1.ObjectMeta{Name: name, Labels: labels.ForApp("shop")}})
 	if err != nil {
@@ -32,49 +34,84 @@ func tryOnce(ctx context.Context, cluster demo.Cluster, webhook *admission.Webho
 	defer func() { err = errors.Join(err, cleanup()) }()
 	user := authenticationv1.UserInfo{Username: "system:serviceaccount:" + cluster.Namespace + ":" + name, UID: string(account.Object.UID)}
 
-	configMap := &corev1.ConfigMap{ObjectMeta: metav1.ObjectMeta{Name: name}}
-	if cluster.Config == nil {
-		err = callItself(ctx, cluster, user, configMap)
-	} else if err = webhook.Probe(ctx); err == nil {
-		configMap, err = dryRunAs(ctx, cluster, user, configMap)
+	create := callItself
+	if cluster.Config != nil {
+		create = dryRunAs
+		if err := server.Probe(ctx); err != nil {
+			return err
+		}
 	}
-	if err == nil {
-		fmt.Fprintln(out, "a ConfigMap created by the app shop gets", labels.Set(configMap.Labels))
+	for _, image := range []string{"web:1", "web:latest"} {
+		pod, err := create(ctx, cluster, user, &corev1.Pod{
+			ObjectMeta: metav1.ObjectMeta{Name: name},
+			Spec:       corev1.PodSpec{ServiceAccountName: name, Containers: []corev1.Container{{Name: "web", Image: image}}},
+		})
+		switch {
+		case apierrors.IsBadRequest(err):
+			fmt.Fprintf(out, "%s: %v\n", image, err)
+		case err != nil:
+			return err
+		default:
+			last := pod.Spec.Containers[len(pod.Spec.Containers)-1]
+			fmt.Fprintf(out, "%s: admitted with the sidecar %s and the label %s\n", image, last.Name, labels.Set(pod.Labels))
+		}
 	}
-	return err
+	return nil
 }
 
-// callItself does what an API server would, from the stored configuration.
-func callItself(ctx context.Context, cluster demo.Cluster, user authenticationv1.UserInfo, configMap *corev1.ConfigMap) error {
-	registered, err := ensure.Get(ctx, cluster.Client.AdmissionregistrationV1().MutatingWebhookConfigurations(), name)
+// callItself does what an API server would, from the stored configurations.
+func callItself(ctx context.Context, cluster demo.Cluster, user authenticationv1.UserInfo, pod *corev1.Pod) (*corev1.Pod, error) {
+	hooks, err := registered(ctx, cluster.Client)
 	if err != nil {
-		return err
+		return nil, err
 	}
 	manager, err := webhookclient.NewClientManager(nil, nil)
 	if err != nil {
-		return err
+		return nil, err
 	}
 	defer manager.Close()
-	response, err := manager.Admit(ctx, webhookclient.ConfigFor(name, registered.Webhooks[0].ClientConfig),
-		&admissionv1.AdmissionRequest{Operation: admissionv1.Create, UserInfo: user, Object: runtime.RawExtension{Object: configMap}})
+	object, err := json.Marshal(pod)
 	if err != nil {
-		return err
+		return nil, err
 	}
-	patched, err := response.PatchedObject()
+	for _, hook := range hooks {
+		request := &admissionv1.AdmissionRequest{Operation: admissionv1.Create, UserInfo: user, Object: runtime.RawExtension{Raw: object}}
+		response, err := manager.Admit(ctx, hook, request)
+		if err != nil {
+			return nil, err
+		}
+		if object, err = response.PatchedObject(); err != nil {
+			return nil, err
+		}
+	}
+	admitted := &corev1.Pod{}
+	return admitted, json.Unmarshal(object, admitted)
+}
+
+// registered returns the webhooks in the order in which an API server calls them.
+func registered(ctx context.Context, client kubernetes.Interface) (hooks []webhookclient.ClientConfig, err error) {
+	for _, name := range []string{injector, labeller} {
+		mutating, err := ensure.Get(ctx, client.AdmissionregistrationV1().MutatingWebhookConfigurations(), name)
+		if err != nil {
+			return nil, err
+		}
+		hooks = append(hooks, webhookclient.ConfigFor(mutating.Webhooks[0].Name, mutating.Webhooks[0].ClientConfig))
+	}
+	validating, err := ensure.Get(ctx, client.AdmissionregistrationV1().ValidatingWebhookConfigurations(), validator)
 	if err != nil {
-		return err
+		return nil, err
 	}
-	return json.Unmarshal(patched, configMap)
+	return append(hooks, webhookclient.ConfigFor(validating.Webhooks[0].Name, validating.Webhooks[0].ClientConfig)), nil
 }
 
 // dryRunAs needs an administrator's kubeconfig. The group spares the example a
 // RoleBinding for its account.
-func dryRunAs(ctx context.Context, cluster demo.Cluster, user authenticationv1.UserInfo, configMap *corev1.ConfigMap) (*corev1.ConfigMap, error) {
+func dryRunAs(ctx context.Context, cluster demo.Cluster, user authenticationv1.UserInfo, pod *corev1.Pod) (*corev1.Pod, error) {
 	config := rest.CopyConfig(cluster.Config)
 	config.Impersonate = rest.ImpersonationConfig{UserName: user.Username, UID: user.UID, Groups: []string{"system:masters"}}
 	client, err := kubernetes.NewForConfig(config)
 	if err != nil {
 		return nil, err
 	}
-	return client.CoreV1().ConfigMaps(cluster.Namespace).Create(ctx, configMap, metav1.CreateOptions{DryRun: []string{metav1.DryRunAll}})
+	return client.CoreV1().Pods(cluster.Namespace).Create(ctx, pod, metav1.CreateOptions{DryRun: []string{metav1.DryRunAll}})
 }

@@ -3,14 +3,16 @@ package admission
 import (
 	"context"
 	"encoding/json"
+	"errors"
 	"fmt"
-	"strings"
+	"maps"
 
 	admissionv1 "k8s.io/api/admission/v1"
 	authenticationv1 "k8s.io/api/authentication/v1"
 	authorizationv1 "k8s.io/api/authorization/v1"
 	"k8s.io/apimachinery/pkg/types"
 
+	"github.com/kubekeep/kubekeep/internal/jsonpatch"
 	"github.com/kubekeep/kubekeep/internal/rawjson"
 	"github.com/kubekeep/kubekeep/labels"
 )
@@ -23,34 +25,52 @@ type AppMapper interface {
 
 // LabelApps returns a mutating review that labels a new object, under the
 // convention's key, with the app whose service account creates it. When an app
-// updates an object, the label that it had stays. Requests by anyone else,
-// subresources and access reviews are allowed unchanged.
+// updates an object, the label that it had stays; if it had none, the app may add
+// only its own. Requests by anyone else, and access reviews, are allowed unchanged.
+//
+// Some subresources can change labels too. To cover them, list them in the webhook's
+// rules: for Pods, "pods/status", "pods/binding" and "bindings".
 func LabelApps(mapper AppMapper, convention labels.Convention) ReviewFunc {
 	key := convention.Key()
 	return func(ctx context.Context, request *admissionv1.AdmissionRequest) (*admissionv1.AdmissionResponse, error) {
-		stores := request.Operation == admissionv1.Create || request.Operation == admissionv1.Update
-		if group := request.Kind.Group; !stores || request.SubResource != "" || group == authorizationv1.GroupName || group == authenticationv1.GroupName {
+		if !mayStoreLabels(request) {
 			return Allow(), nil
 		}
-		app, ok, err := requesterApp(ctx, mapper, request.UserInfo)
-		if !ok || err != nil {
+		app, isApp, err := requesterApp(ctx, mapper, request.UserInfo)
+		if !isApp || err != nil {
 			return Allow(), err
 		}
-		want := labels.Value(app)
-		if request.Operation == admissionv1.Update {
-			old, err := findLabel(request.OldObject.Raw, key)
-			if old.depth != hasLabel || err != nil {
-				return Allow(), err
-			}
-			want = old.value
-		}
 		have, err := findLabel(request.Object.Raw, key)
-		response := Allow()
-		if err == nil && (have.depth != hasLabel || have.value != want) {
-			response.Patch, err = labelPatch(have.depth, key, want)
+		if err != nil {
+			return nil, err
 		}
-		return response, err
+		old, err := findLabel(request.OldObject.Raw, key)
+		if err != nil {
+			return nil, err
+		}
+		own := labels.Set{key: labels.Value(app)}
+		var want labels.Set
+		switch {
+		case len(old) > 0:
+			want = old
+		case createsObject(request), maps.Equal(have, own):
+			want = own
+		}
+		return setLabel(request.Object.Raw, have, want)
 	}
+}
+
+func mayStoreLabels(request *admissionv1.AdmissionRequest) bool {
+	writes := request.Operation == admissionv1.Create || request.Operation == admissionv1.Update
+	isReview := request.Kind.Group == authorizationv1.GroupName || request.Kind.Group == authenticationv1.GroupName
+	return writes && !isReview
+}
+
+// createsObject is false for a Binding, whose labels the API server may copy to a Pod
+// that someone else created.
+func createsObject(request *admissionv1.AdmissionRequest) bool {
+	isBinding := request.Kind.Group == "" && request.Kind.Kind == "Binding"
+	return request.Operation == admissionv1.Create && request.SubResource == "" && !isBinding
 }
 
 func requesterApp(ctx context.Context, mapper AppMapper, user authenticationv1.UserInfo) (app string, ok bool, err error) {
@@ -65,42 +85,45 @@ func requesterApp(ctx context.Context, mapper AppMapper, user authenticationv1.U
 	return app, ok, nil
 }
 
-// depth counts how many of metadata, labels and the label an object has.
-const hasLabel = 3
-
-type foundLabel struct {
-	depth int
-	value string
+// findLabel returns a set of the one label, or nil. It decodes nothing else.
+func findLabel(object []byte, key string) (labels.Set, error) {
+	found := object
+	for _, name := range []string{"metadata", "labels", key} {
+		if unlessNull(found) == nil {
+			return nil, nil
+		}
+		var err error
+		if found, err = rawjson.Member(found, name); err != nil {
+			return nil, fmt.Errorf("read the object's labels: %w", err)
+		}
+	}
+	if unlessNull(found) == nil {
+		return nil, nil
+	}
+	var value string
+	if err := json.Unmarshal(found, &value); err != nil {
+		return nil, fmt.Errorf("read the object's label %s: %w", key, err)
+	}
+	return labels.Set{key: value}, nil
 }
 
-// findLabel decodes nothing but the one value.
-func findLabel(object []byte, key string) (found foundLabel, err error) {
-	for _, name := range [hasLabel]string{"metadata", "labels", key} {
-		if object, err = rawjson.Member(object, name); err != nil {
-			return found, fmt.Errorf("read the object's labels: %w", err)
-		}
-		if unlessNull(object) == nil {
-			return found, nil
-		}
-		found.depth++
+// setLabel admits the object with the label of want in place of that of have.
+func setLabel(object []byte, have, want labels.Set) (*admissionv1.AdmissionResponse, error) {
+	if maps.Equal(have, want) {
+		return Allow(), nil
 	}
-	return found, json.Unmarshal(object, &found.value)
+	before, beforeErr := encodeLabels(have)
+	after, afterErr := encodeLabels(want)
+	if err := errors.Join(beforeErr, afterErr); err != nil {
+		return nil, err
+	}
+	return allowWith(jsonpatch.Edit{Document: object, Before: before, After: after})
 }
 
-// labelPatch is the one operation that adds the least that the object lacks.
-func labelPatch(depth int, key, value string) ([]byte, error) {
-	operation := struct {
-		Op    string `json:"op"`
-		Path  string `json:"path"`
-		Value any    `json:"value"`
-	}{Op: "add"}
-	switch depth {
-	case 0:
-		operation.Path, operation.Value = "/metadata", map[string]labels.Set{"labels": {key: value}}
-	case 1:
-		operation.Path, operation.Value = "/metadata/labels", labels.Set{key: value}
-	default: // a valid key has no ~, which is the other character to escape
-		operation.Path, operation.Value = "/metadata/labels/"+strings.ReplaceAll(key, "/", "~1"), value
+// encodeLabels returns an object that has only these labels.
+func encodeLabels(set labels.Set) ([]byte, error) {
+	if set == nil {
+		set = labels.Set{} // null would stand for removing all labels
 	}
-	return json.Marshal([]any{operation})
+	return json.Marshal(map[string]any{"metadata": map[string]any{"labels": set}})
 }

@@ -47,6 +47,7 @@ func TestLabelAppsPatchesTheLeast(t *testing.T) {
 		till     = `{"metadata": {"labels": {"` + key + `": "till"}}}`
 		setKey   = `[{"op":"add","path":"/metadata/labels/app.kubernetes.io~1name","value":"shop"}]`
 		setMap   = `[{"op":"add","path":"/metadata/labels","value":{"` + key + `":"shop"}}]`
+		remove   = `[{"op":"remove","path":"/metadata/labels/app.kubernetes.io~1name"}]`
 		setWhole = `[{"op":"add","path":"/metadata","value":{"labels":{"` + key + `":"shop"}}}]`
 	)
 	changed := func(change func(*admissionv1.AdmissionRequest)) *admissionv1.AdmissionRequest {
@@ -59,6 +60,12 @@ func TestLabelAppsPatchesTheLeast(t *testing.T) {
 		request.Operation, request.OldObject.Raw = admissionv1.Update, []byte(old)
 		return request
 	}
+	through := func(subresource string, request *admissionv1.AdmissionRequest) *admissionv1.AdmissionRequest {
+		request.SubResource = subresource
+		return request
+	}
+	binding := creation("s", till)
+	binding.Kind.Kind = "Binding"
 	review := admission.LabelApps(apps{"s": "shop", "t": "till"}, labels.Convention{})
 	for name, test := range map[string]struct {
 		request *admissionv1.AdmissionRequest
@@ -75,6 +82,13 @@ func TestLabelAppsPatchesTheLeast(t *testing.T) {
 		"relabel by another app":      {update("t", shop, till), setKey},
 		"unlabel by another app":      {update("t", shop, `{"metadata": {}}`), setMap},
 		"update of an unlabelled one": {update("t", "{}", "{}"), ""},
+		"labelling as another app":    {update("t", "{}", shop), remove},
+		"labelling as itself":         {update("t", "{}", till), ""},
+		"relabel through status":      {through("status", update("t", shop, till)), setKey},
+		"labelling through status":    {through("status", update("t", "{}", shop)), remove},
+		"a scale":                     {through("scale", update("t", "{}", "{}")), ""},
+		"labelling through binding":   {through("binding", creation("s", till)), remove},
+		"labelling by a Binding":      {binding, remove},
 		"relabel by a person":         {update("x", shop, till), ""},
 		"an access review":            {changed(func(r *admissionv1.AdmissionRequest) { r.Kind.Group = "authorization.k8s.io" }), ""},
 		"a subresource":               {changed(func(r *admissionv1.AdmissionRequest) { r.SubResource = "eviction" }), ""},

@@ -51,13 +51,20 @@ func StartServiceAccountMapper(ctx context.Context, client kubernetes.Interface,
 			}
 			logr.FromContextOrDiscard(ctx).V(1).Info("watch of service accounts ended", "error", err)
 		})
-		if err == nil {
-			err = c.Go("informer", func(ctx context.Context) error { informer.RunWithContext(ctx); return nil })
+		if err != nil {
+			return err
 		}
-		if err == nil && !cache.WaitFor(ctx, "", informer.HasSyncedChecker()) {
-			err = await.Reason(ctx)
+		err = c.Go("informer", func(ctx context.Context) error {
+			informer.RunWithContext(ctx)
+			return nil
+		})
+		if err != nil {
+			return err
 		}
-		return err
+		if !cache.WaitFor(ctx, "", informer.HasSyncedChecker()) {
+			return await.Reason(ctx)
+		}
+		return nil
 	})
 	if err != nil {
 		return nil, err
@@ -94,18 +101,22 @@ func (m *ServiceAccountMapper) cached(uid types.UID) (*corev1.ServiceAccount, er
 func (m *ServiceAccountMapper) appForUser(ctx context.Context, user authenticationv1.UserInfo) (app string, ok bool, err error) {
 	qualified, isAccount := strings.CutPrefix(user.Username, "system:serviceaccount:")
 	namespace, name, _ := strings.Cut(qualified, ":")
-	if !isAccount || user.UID == "" || m.namespace != "" && namespace != m.namespace {
+	watched := m.namespace == "" || namespace == m.namespace
+	if !isAccount || !watched || user.UID == "" {
 		return "", false, nil
 	}
 	account, err := m.cached(types.UID(user.UID))
 	if account == nil && err == nil {
 		account, err = m.client.CoreV1().ServiceAccounts(namespace).Get(ctx, name, metav1.GetOptions{})
 	}
-	if apierrors.IsNotFound(err) || err == nil && string(account.UID) != user.UID {
+	if apierrors.IsNotFound(err) {
 		return "", false, nil
 	}
 	if err != nil {
 		return "", false, fmt.Errorf("get the service account: %w", err)
+	}
+	if string(account.UID) != user.UID { // a later account of the same name
+		return "", false, nil
 	}
 	app, ok = m.convention.AppOf(account.Labels)
 	return app, ok, nil

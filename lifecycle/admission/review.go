@@ -76,7 +76,8 @@ func (h *handler) read(r *http.Request) (*admissionv1.AdmissionReview, int, erro
 	if r.Method != http.MethodPost {
 		return nil, http.StatusMethodNotAllowed, errors.New("a review must be sent by POST")
 	}
-	if mediaType, _, _ := mime.ParseMediaType(r.Header.Get("Content-Type")); mediaType != runtime.ContentTypeJSON {
+	mediaType, _, _ := mime.ParseMediaType(r.Header.Get("Content-Type"))
+	if mediaType != runtime.ContentTypeJSON {
 		return nil, http.StatusUnsupportedMediaType, errors.New("the content type must be application/json")
 	}
 	body, err := bounded.ReadAll(r.Body, r.ContentLength, h.maxBody)
@@ -107,10 +108,11 @@ func decodeReview(body []byte) (*admissionv1.AdmissionReview, error) {
 		}
 		return err
 	})
+	knownVersion := review.APIVersion == "admission.k8s.io/v1" || review.APIVersion == "admission.k8s.io/v1beta1"
 	switch {
 	case err != nil:
 		return nil, err
-	case review.Kind != "AdmissionReview" || review.APIVersion != "admission.k8s.io/v1" && review.APIVersion != "admission.k8s.io/v1beta1":
+	case review.Kind != "AdmissionReview" || !knownVersion:
 		return nil, errors.New("its kind is not AdmissionReview in admission.k8s.io/v1 or v1beta1")
 	case review.Request == nil:
 		return nil, errors.New("it has no request")
@@ -118,9 +120,12 @@ func decodeReview(body []byte) (*admissionv1.AdmissionReview, error) {
 	return review, nil
 }
 
+// decodeRequest gives the decoder a copy of the request without its two objects, which
+// it would read twice only to skip them.
 func decodeRequest(data []byte) (*admissionv1.AdmissionRequest, error) {
 	var object, oldObject []byte
-	rest := append(make([]byte, 0, 1024), `{"":0`...)
+	rest := bytes.NewBuffer(make([]byte, 0, 1024))
+	rest.WriteString(`{"":0`) // so that every real member follows a comma
 	err := rawjson.Members(data, func(key, value []byte) error {
 		switch {
 		case string(key) == "object":
@@ -128,16 +133,24 @@ func decodeRequest(data []byte) (*admissionv1.AdmissionRequest, error) {
 		case string(key) == "oldObject":
 			oldObject = value
 		case !bytes.ContainsAny(key, `"\`): // no field's name needs escaping
-			rest = append(append(append(append(rest, `,"`...), key...), `":`...), value...)
+			rest.WriteString(`,"`)
+			rest.Write(key)
+			rest.WriteString(`":`)
+			rest.Write(value)
 		}
 		return nil
 	})
-	request := &admissionv1.AdmissionRequest{}
-	if err == nil {
-		err = utiljson.Unmarshal(append(rest, '}'), request)
+	if err != nil {
+		return nil, err
 	}
-	request.Object.Raw, request.OldObject.Raw = unlessNull(object), unlessNull(oldObject)
-	return request, err
+	rest.WriteString("}")
+	request := &admissionv1.AdmissionRequest{}
+	if err := utiljson.Unmarshal(rest.Bytes(), request); err != nil {
+		return nil, err
+	}
+	request.Object.Raw = unlessNull(object)
+	request.OldObject.Raw = unlessNull(oldObject)
+	return request, nil
 }
 
 // unlessNull also clips raw, so that appending to it cannot overwrite its neighbour.

@@ -50,9 +50,9 @@ func main() {
 		check(pprof.StartCPUProfile(must(os.Create(*profile))))
 		defer pprof.StopCPUProfile()
 	}
-	suites := []func(*runner){benchEnsure, benchLifecycle, benchWebhookClient, benchBundles, benchFleets, benchChildrenWrites, benchManifests}
+	suites := []func(*runner){benchEnsure, benchLifecycle, benchWebhookClient, benchAdmission, benchBundles, benchFleets, benchChildrenWrites, benchManifests}
 	if s.all {
-		suites = append(suites, benchAdmission, benchOperations, benchShapes, benchFakes, benchFootprint)
+		suites = append(suites, benchOperations, benchShapes, benchFakes, benchFootprint)
 	}
 	for _, suite := range suites {
 		suite(s)
