@@ -23,7 +23,8 @@ var storefront = bundle.ID{Namespace: "shop", Name: "storefront"}
 // program makes the calls that stored the fixture.
 func program(t *testing.T, c *ensuretest.Cluster) *admission.Certificates {
 	settings := contract.ConfigMap("settings", "k", "v")
-	settings.BinaryData, settings.Labels = map[string][]byte{"b": {1}}, labels.ForApp("My Shop")
+	settings.BinaryData = map[string][]byte{"b": {1}}
+	settings.Labels = labels.ForApp("My Shop")
 	_, _, err := ensure.Ensure(t.Context(), c.Client.CoreV1().ConfigMaps("shop"), "example.com/op", settings, ensure.Initial("data.k"))
 	require.NoError(t, err)
 	_, _, err = bundle.Ensure(t.Context(), c.Bundles, storefront,

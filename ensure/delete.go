@@ -34,7 +34,12 @@ type deletion struct {
 
 // IfUID deletes only the object with this UID. Another of the same name is
 // left alone, without an error. An empty UID is refused.
-func IfUID(uid types.UID) DeleteOption { return func(d *deletion) { d.UID, d.byUID = uid, true } }
+func IfUID(uid types.UID) DeleteOption {
+	return func(d *deletion) {
+		d.UID = uid
+		d.byUID = true
+	}
+}
 
 // IfControlledBy spares an object whose controller is not parent, without
 // an error. Through a [Cached] client that costs no request. An absent object then costs
@@ -146,16 +151,21 @@ func DeleteAll[T Object, L runtime.Object](ctx context.Context, c ListClient[T, 
 		return 0, fmt.Errorf("delete every %s with %s: list: %w", kindName[T](), s, err)
 	}
 	client := remote.Adapt[T](c)
-	deleted, errs := make([]bool, len(selected)), make([]error, len(selected))
+	deleted := make([]bool, len(selected))
+	errs := make([]error, len(selected))
 	batch.Each(len(selected), batch.DefaultWidth, func(i int) {
 		target := selected[i]
 		deleted[i], errs[i] = remote.Delete(ctx, client, target.name, remote.Deletion{UID: target.uid, Propagation: d.Propagation})
 	})
-	count, gone := 0, map[string]await.Pending{}
+	count := 0
+	gone := map[string]await.Pending{}
 	for i, target := range selected {
 		if errs[i] != nil {
 			errs[i] = fmt.Errorf("delete %s: %w", describe(c, target.name), errs[i])
-		} else if gone[target.name] = (await.Pending{Check: remote.Gone(target.uid)}); deleted[i] && !target.terminating {
+			continue
+		}
+		gone[target.name] = await.Pending{Check: remote.Gone(target.uid)}
+		if deleted[i] && !target.terminating {
 			count++
 		}
 	}

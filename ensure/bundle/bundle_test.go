@@ -54,7 +54,8 @@ func TestUnstructuredInputIsNotModified(t *testing.T) {
 		}
 		return objects
 	}
-	b, objects := backend(ensuretest.New()), parse()
+	b := backend(ensuretest.New())
+	objects := parse()
 	b.Install(t, objects, contract.Summary(5, 0, 0, 0), bundle.For(bundle.Kind("Deployment"), ensure.Initial("spec.replicas")))
 	require.Equal(t, parse(), objects)
 }
@@ -66,10 +67,13 @@ type widget struct {
 func (w *widget) DeepCopyObject() runtime.Object { return &widget{*w.DeepCopy()} }
 
 func TestASchemeGivesTheKindOfAGoType(t *testing.T) {
-	c, own, gvk := ensuretest.New(), runtime.NewScheme(), schema.GroupVersionKind{Group: "example.com", Version: "v1", Kind: "Widget"}
+	c := ensuretest.New()
+	own := runtime.NewScheme()
+	gvk := schema.GroupVersionKind{Group: "example.com", Version: "v1", Kind: "Widget"}
 	c.AddKind(gvk, meta.RESTScopeNamespace)
 	own.AddKnownTypeWithName(gvk, &widget{})
-	b, objects := backend(c), contract.Objects{&widget{*contract.ConfigMap("a")}}
+	b := backend(c)
+	objects := contract.Objects{&widget{*contract.ConfigMap("a")}}
 	_, _, err := bundle.Ensure(t.Context(), b.Bundles, b.ID(), objects)
 	require.ErrorContains(t, err, "pass a scheme")
 	b.Install(t, objects, contract.Summary(1, 0, 0, 0), bundle.Scheme(own))
@@ -78,7 +82,8 @@ func TestASchemeGivesTheKindOfAGoType(t *testing.T) {
 }
 
 func TestACombinedErrorMatchesOnlyIfEveryPartDoes(t *testing.T) {
-	notFound, forbidden := apierrors.NewNotFound(corev1.Resource("namespaces"), "x"), apierrors.NewForbidden(corev1.Resource("secrets"), "s", errors.New("no"))
+	notFound := apierrors.NewNotFound(corev1.Resource("namespaces"), "x")
+	forbidden := apierrors.NewForbidden(corev1.Resource("secrets"), "s", errors.New("no"))
 	for _, second := range []*apierrors.StatusError{notFound, forbidden} {
 		c := ensuretest.New()
 		c.Client.PrependReactor("patch", "configmaps", func(clienttesting.Action) (bool, runtime.Object, error) { return true, nil, notFound })
@@ -91,7 +96,8 @@ func TestACombinedErrorMatchesOnlyIfEveryPartDoes(t *testing.T) {
 }
 
 func TestOneCallReportsEveryBadObject(t *testing.T) {
-	b, bad := backend(ensuretest.New()), contract.ConfigMap("b", "k", "\xff")
+	b := backend(ensuretest.New())
+	bad := contract.ConfigMap("b", "k", "\xff")
 	_, _, err := bundle.Ensure(t.Context(), b.Bundles, b.ID(), contract.Objects{contract.Secret("a"), contract.Secret("a"), bad})
 	require.ErrorContains(t, err, "given twice")
 	require.ErrorContains(t, err, "not valid UTF-8")

@@ -15,13 +15,16 @@ func renderDiff(ref object.Ref, changes []tree.Change) string {
 	var b strings.Builder
 	for _, change := range changes {
 		masked := ref.GVK.GroupKind() == kinds.Secret && change.Path[0].Key == "data"
-		before, after := lines(change.Old, masked), lines(change.New, masked)
+		before := lines(change.Old, masked)
+		after := lines(change.New, masked)
 		// Of a long text, show only the lines from its first change to its last.
 		for !masked && len(before) > 0 && len(after) > 0 && before[0] == after[0] {
-			before, after = before[1:], after[1:]
+			before = before[1:]
+			after = after[1:]
 		}
 		for !masked && len(before) > 0 && len(after) > 0 && before[len(before)-1] == after[len(after)-1] {
-			before, after = before[:len(before)-1], after[:len(after)-1]
+			before = before[:len(before)-1]
+			after = after[:len(after)-1]
 		}
 		fmt.Fprintf(&b, "  %s\n", change.Path)
 		for _, line := range before {

@@ -128,7 +128,8 @@ func (w *world) checkNothingLost() error {
 		present.Insert(obj.GetUID())
 	}
 	for _, obj := range all {
-		uid, annotations := obj.GetUID(), obj.GetAnnotations()
+		uid := obj.GetUID()
+		annotations := obj.GetAnnotations()
 		if obj.GetKind() == kinds.VolumeClaim.Kind || annotations["kubekeep/initial"] != "" {
 			w.protected[uid] = "the data in " + obj.GetName()
 		}

@@ -187,7 +187,7 @@ func (in *install) runJob(ctx context.Context, m *member, lagging func(error) bo
 	requests := ctx
 	if in.options.rollback { // a write that is cut off may still be stored, and could not be undone
 		var cancel context.CancelFunc
-		requests, cancel = outlasting(ctx, 10*time.Second)
+		requests, cancel = withGrace(ctx, 10*time.Second)
 		defer cancel()
 	}
 	outcome, err := job.Run(requests, apply.LastRead{Known: !m.mustRead, Object: m.live})
@@ -212,8 +212,8 @@ func (in *install) schemaLags(m *member, err error) bool {
 	return remote.IsUnserved(err) || (byOldSchema && crd.outcome.Action == ensure.Updated)
 }
 
-// outlasting returns a context that ends some time after ctx does.
-func outlasting(ctx context.Context, grace time.Duration) (context.Context, context.CancelFunc) {
+// withGrace returns a context that ends some time after ctx does.
+func withGrace(ctx context.Context, grace time.Duration) (context.Context, context.CancelFunc) {
 	later, cancel := context.WithCancel(context.WithoutCancel(ctx))
 	stop := context.AfterFunc(ctx, func() {
 		_ = await.Sleep(later, grace)

@@ -49,7 +49,9 @@ func (c *catalogue) add(mappings ...meta.RESTMapping) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	for _, m := range mappings {
-		c.resources[m.Resource], c.byKind[m.GroupVersionKind], c.built = m, m, nil
+		c.resources[m.Resource] = m
+		c.byKind[m.GroupVersionKind] = m
+		c.built = nil
 	}
 }
 

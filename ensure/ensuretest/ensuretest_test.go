@@ -34,7 +34,8 @@ func TestInstallKeepsWhatTheFakeHolds(t *testing.T) {
 }
 
 func TestAKindIsServedOnceItIsAdded(t *testing.T) {
-	c, gvk := ensuretest.New(), schema.GroupVersionKind{Group: "example.com", Version: "v1", Kind: "Widget"}
+	c := ensuretest.New()
+	gvk := schema.GroupVersionKind{Group: "example.com", Version: "v1", Kind: "Widget"}
 	_, err := c.Mapper.RESTMapping(gvk.GroupKind())
 	require.True(t, meta.IsNoMatchError(err))
 	c.AddKind(gvk, meta.RESTScopeRoot)

@@ -50,7 +50,8 @@ func (s *Server) address(action clienttesting.Action) request {
 func (s *Server) react(action clienttesting.Action) (bool, runtime.Object, error) {
 	r := s.address(action)
 	// Discovery, logs, scale and the like stay with the fake.
-	if r.Resource.Version == "" || r.subresource != "" && r.subresource != "status" {
+	otherSubresource := r.subresource != "" && r.subresource != "status"
+	if r.Resource.Version == "" || otherSubresource {
 		return false, nil, nil
 	}
 	namespaced := r.key.Namespace != ""
@@ -106,7 +107,8 @@ func (s *Server) serve(r request, action clienttesting.Action) (runtime.Object, 
 
 // record notes a write, and completes r with its options.
 func (s *Server) record(r *request, verb, manager string, dryRun []string) {
-	r.manager, r.dryRun = cmp.Or(manager, "ensuretest"), len(dryRun) > 0
+	r.manager = cmp.Or(manager, "ensuretest")
+	r.dryRun = len(dryRun) > 0
 	if !r.dryRun {
 		s.writes = append(s.writes, Write{verb, path.Join(r.Resource.Resource, r.subresource), r.key.Namespace, r.key.Name})
 	}

@@ -74,7 +74,8 @@ func (r request) normalise(live, next *unstructured.Unstructured) (*unstructured
 }
 
 func copyField(to, from map[string]any, name string) {
-	if to[name] = from[name]; from[name] == nil {
+	to[name] = from[name]
+	if from[name] == nil {
 		delete(to, name)
 	}
 }
@@ -127,7 +128,8 @@ func nameRule(gk schema.GroupKind) apivalidation.ValidateNameFunc {
 }
 
 func (r request) validate(live, next *unstructured.Unstructured) error {
-	gk, metadata := next.GroupVersionKind().GroupKind(), field.NewPath("metadata")
+	gk := next.GroupVersionKind().GroupKind()
+	metadata := field.NewPath("metadata")
 	bare := &unstructured.Unstructured{Object: map[string]any{"metadata": maps.Clone(tree.Map(next.Object["metadata"]))}}
 	bare.SetManagedFields(nil) // slow to check, and computed here
 	problems := apivalidation.ValidateObjectMetaAccessor(bare, r.key.Namespace != "", nameRule(gk), metadata)

@@ -80,7 +80,8 @@ func carryOver(live, next *unstructured.Unstructured) {
 }
 
 func withoutTimes(obj *unstructured.Unstructured) map[string]any {
-	content, metadata := maps.Clone(obj.Object), tree.Clone(tree.Map(obj.Object["metadata"]))
+	content := maps.Clone(obj.Object)
+	metadata := tree.Clone(tree.Map(obj.Object["metadata"]))
 	content["metadata"] = metadata
 	for _, entry := range tree.List(metadata["managedFields"]) {
 		delete(tree.Map(entry), "time")
@@ -131,7 +132,9 @@ func (s *Server) remove(r request, live *unstructured.Unstructured) {
 	}
 	for resource, stored := range s.objects {
 		for key, obj := range stored {
-			if gk == kinds.Namespace && key.Namespace == live.GetName() || gk == kinds.CRD && resource.String() == live.GetName() {
+			inNamespace := gk == kinds.Namespace && key.Namespace == live.GetName()
+			ofKind := gk == kinds.CRD && resource.String() == live.GetName()
+			if inNamespace || ofKind {
 				s.terminate(request{RESTMapping: meta.RESTMapping{Resource: resource.WithVersion("")}, key: key}, obj)
 			}
 		}

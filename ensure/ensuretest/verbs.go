@@ -14,6 +14,7 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/rand"
 	"k8s.io/apimachinery/pkg/util/yaml"
+	"k8s.io/utils/ptr"
 
 	"github.com/kubekeep/kubekeep/internal/object"
 	"github.com/kubekeep/kubekeep/internal/simulate"
@@ -143,8 +144,10 @@ func (s *Server) delete(r request, opts metav1.DeleteOptions) error {
 	if err != nil {
 		return err
 	}
-	if p := opts.Preconditions; p != nil &&
-		(p.UID != nil && *p.UID != live.GetUID() || p.ResourceVersion != nil && *p.ResourceVersion != live.GetResourceVersion()) {
+	expected := ptr.Deref(opts.Preconditions, metav1.Preconditions{})
+	otherUID := expected.UID != nil && *expected.UID != live.GetUID()
+	otherVersion := expected.ResourceVersion != nil && *expected.ResourceVersion != live.GetResourceVersion()
+	if otherUID || otherVersion {
 		return r.conflict("Precondition failed: the object has UID %s and resourceVersion %s", live.GetUID(), live.GetResourceVersion())
 	}
 	if !r.dryRun {

@@ -54,15 +54,18 @@ func (w *watcher) send(e event) {
 	if e.resource != w.request.Resource.GroupResource() {
 		return
 	}
-	was, is := e.previous != nil && w.selects(e.previous), e.current != nil && w.selects(e.current)
-	kind, obj := watch.Modified, e.current
+	was := e.previous != nil && w.selects(e.previous)
+	is := e.current != nil && w.selects(e.current)
+	kind := watch.Modified
+	obj := e.current
 	switch {
 	case !was && !is:
 		return
 	case !was:
 		kind = watch.Added
 	case !is:
-		kind, obj = watch.Deleted, e.previous
+		kind = watch.Deleted
+		obj = e.previous
 	}
 	shown, err := present(w.request.inVersion(obj), w.scheme)
 	if err != nil || len(w.events) == cap(w.events) {

@@ -41,7 +41,9 @@ func splitJSON(data []byte) (documents []document) {
 		return nil
 	}
 	decoder := json.NewDecoder(bytes.NewReader(data))
-	for line, counted := 1, 0; ; {
+	line := 1
+	counted := 0
+	for {
 		var text json.RawMessage
 		if err := decoder.Decode(&text); errors.Is(err, io.EOF) {
 			return documents
@@ -49,7 +51,8 @@ func splitJSON(data []byte) (documents []document) {
 			return nil
 		}
 		start := int(decoder.InputOffset()) - len(text)
-		line, counted = line+bytes.Count(data[counted:start], []byte("\n")), start
+		line += bytes.Count(data[counted:start], []byte("\n"))
+		counted = start
 		documents = append(documents, document{line: line, text: text, isJSON: true})
 	}
 }
@@ -58,21 +61,26 @@ func splitJSON(data []byte) (documents []document) {
 func splitYAML(data []byte) (documents []document) {
 	data = bytes.ReplaceAll(bytes.ReplaceAll(data, []byte("\r\n"), []byte("\n")), []byte("\r"), []byte("\n"))
 	current := document{line: 1, textLine: 1}
-	start, offset, number := 0, 0, 1
+	start := 0
+	offset := 0
+	number := 1
 	// directives is where a run of them starts, or -1.
-	directives, directivesLine := -1, 0
+	directives := -1
+	directivesLine := 0
 	for line := range bytes.Lines(data) {
 		rest, isMarker := bytes.CutPrefix(line, []byte("---"))
 		isMarker = isMarker && (len(rest) == 0 || bytes.ContainsAny(rest[:1], " \t\n"))
 		switch {
 		case isMarker:
 			next := document{line: number, textLine: number}
-			end, nextStart := offset, offset
+			end := offset
+			nextStart := offset
 			if isBlank(rest) {
 				next.line++
 			}
 			if directives >= 0 {
-				end, nextStart = directives, directives
+				end = directives
+				nextStart = directives
 				next.textLine = directivesLine
 			} else if isBlank(rest) { // the next file of several joined may start with a byte-order mark
 				nextStart += len(line)

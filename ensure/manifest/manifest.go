@@ -57,7 +57,8 @@ func Load(fsys fs.FS, paths ...string) ([]*unstructured.Unstructured, error) {
 	}
 	var in input
 	for _, root := range paths {
-		root, before := path.Clean(root), in.files
+		root := path.Clean(root)
+		before := in.files
 		if err := in.walk(fsys, root, true); err != nil {
 			return nil, err
 		}

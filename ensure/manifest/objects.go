@@ -75,7 +75,8 @@ func collect(objects []found, value any, item string) ([]found, error) {
 	for i, entry := range items {
 		// The server leaves these out of the items of a PodList and its like.
 		if fields := tree.Map(entry); fields != nil && content != nil && kind != "List" && fields["kind"] == nil {
-			fields["apiVersion"], fields["kind"] = content["apiVersion"], strings.TrimSuffix(kind, "List")
+			fields["apiVersion"] = content["apiVersion"]
+			fields["kind"] = strings.TrimSuffix(kind, "List")
 		}
 		var err error
 		if objects, err = collect(objects, entry, fmt.Sprintf("%s, item %d", item, i+1)); err != nil {

@@ -56,7 +56,8 @@ func (e expander) charge(node *yaml.Node) error {
 }
 
 func (e expander) value(node *yaml.Node) (any, error) {
-	if e.depth++; e.depth > tree.MaxDepth {
+	e.depth++
+	if e.depth > tree.MaxDepth {
 		return nil, tree.ErrTooDeep
 	}
 	if err := e.charge(node); err != nil {
@@ -87,7 +88,8 @@ func (e expander) mapping(node *yaml.Node) (any, error) {
 	for i := 0; i < len(node.Content); i += 2 {
 		key := node.Content[i]
 		if key.Kind == yaml.AliasNode {
-			key, e.aliased = key.Alias, true
+			key = key.Alias
+			e.aliased = true
 		}
 		if key.Kind != yaml.ScalarNode {
 			return nil, fmt.Errorf("line %d: a key is not plain text; is this an unrendered template?", key.Line)

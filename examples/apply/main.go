@@ -74,7 +74,9 @@ func parse(args []string, stderr io.Writer) (c command, err error) {
 			c.options = append(c.options, options...)
 		}
 	}
-	if err == nil && (c.id.Name == "" || c.id.Namespace == "" || len(c.paths) == 0 && !c.remove) {
+	named := c.id.Name != "" && c.id.Namespace != ""
+	hasWork := len(c.paths) > 0 || c.remove
+	if err == nil && (!named || !hasWork) {
 		err = errors.New("give -name, -namespace and a file, a directory or -; see -help")
 	}
 	return c, err
@@ -104,7 +106,8 @@ func run(ctx context.Context, args []string, stdin io.Reader, stdout, stderr io.
 	ctx, cancel := context.WithTimeout(ctx, c.timeout)
 	defer cancel()
 
-	status, done := statusLine(stderr), 0
+	status := statusLine(stderr)
+	done := 0
 	options := append(c.options, bundle.Progress(func(change bundle.Change) {
 		simulated(change)
 		done++

@@ -32,12 +32,14 @@ func run(ctx context.Context, cluster demo.Cluster, out io.Writer) (err error) {
 	if err != nil {
 		return err
 	}
-	crd, policy := objects[0], objects[1]
+	crd := objects[0]
+	policy := objects[1]
 	crds := ensure.Dynamic(cluster.Dynamic.Resource(schema.GroupVersionResource{Group: "apiextensions.k8s.io", Version: "v1", Resource: "customresourcedefinitions"}))
 	policies := ensure.Dynamic(cluster.Dynamic.Resource(policy.GroupVersionKind().GroupVersion().WithResource("policies")).Namespace(cluster.Namespace))
 
 	// This stands for an installer that is slower than the service.
-	removeCRD, installErr := func() error { return nil }, error(nil)
+	removeCRD := func() error { return nil }
+	var installErr error
 	installCRD := sync.OnceFunc(func() {
 		fmt.Fprintln(out, "the CRD is not served yet; retrying")
 		_, removeCRD, installErr = ensure.Ensure(ctx, crds, "installer", crd, ensure.CreateOnly())

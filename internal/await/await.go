@@ -93,7 +93,7 @@ func (w *waiter) round(ctx context.Context) Failures {
 	}
 	w.refusals = 0
 	for _, name := range names {
-		if failures := w.see(name, objects[name]); failures != nil {
+		if failures := w.check(name, objects[name]); failures != nil {
 			return failures
 		}
 	}
@@ -110,7 +110,7 @@ func (w *waiter) round(ctx context.Context) Failures {
 				return nil
 			}
 			// A deletion carries the last state: a Job may finish and expire at once.
-			if failures := w.see(obj.GetName(), obj); failures != nil {
+			if failures := w.check(obj.GetName(), obj); failures != nil {
 				return failures
 			}
 			// Leaving a label selector looks like deletion, so only a read can tell.
@@ -134,17 +134,17 @@ func (w *waiter) confirmGone(ctx context.Context, last object.Object) Failures {
 	if objects[name] == nil {
 		last = last.DeepCopyObject().(object.Object)
 		last.SetDeletionTimestamp(new(metav1.Now()))
-		if failures := w.see(name, last); failures != nil {
+		if failures := w.check(name, last); failures != nil {
 			return failures
 		}
 	}
-	return w.see(name, objects[name])
+	return w.check(name, objects[name])
 }
 
 // readFailed ends the wait only for a lasting error. A server that has just
 // started refuses requests until it has loaded its RBAC rules.
 func (w *waiter) readFailed(ctx context.Context, err error) Failures {
-	const patience = 8
+	const maxRefusals = 8
 	if ctx.Err() != nil {
 		return nil
 	}
@@ -155,13 +155,14 @@ func (w *waiter) readFailed(ctx context.Context, err error) Failures {
 	if Transient(err) {
 		return nil
 	}
-	if w.refusals++; w.refusals < patience {
+	w.refusals++
+	if w.refusals < maxRefusals {
 		return nil
 	}
 	return w.unfinished(func(string) error { return err })
 }
 
-func (w *waiter) see(name string, obj object.Object) Failures {
+func (w *waiter) check(name string, obj object.Object) Failures {
 	if _, waiting := w.pending[name]; !waiting {
 		return nil
 	}
@@ -169,7 +170,8 @@ func (w *waiter) see(name string, obj object.Object) Failures {
 	if err != nil {
 		return Failures{name: err}
 	}
-	if w.pending[name] = state; state == "" {
+	w.pending[name] = state
+	if state == "" {
 		delete(w.pending, name)
 	}
 	return nil

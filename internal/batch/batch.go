@@ -64,15 +64,25 @@ func (j *joined) Error() string {
 
 // Status is what apierrors finds first, before it reaches any part.
 func (j *joined) Status() metav1.Status {
-	shared := metav1.Status{Status: metav1.StatusFailure}
-	for i, err := range j.parts {
-		var part apierrors.APIStatus
-		if !errors.As(err, &part) || i > 0 && (part.Status().Reason != shared.Reason || part.Status().Code != shared.Code) {
-			shared.Reason, shared.Code = metav1.StatusReasonUnknown, 0
-			break
-		}
-		shared.Reason, shared.Code = part.Status().Reason, part.Status().Code
-	}
+	shared := sharedStatus(j.parts)
+	shared.Status = metav1.StatusFailure
 	shared.Message = j.Error()
+	return shared
+}
+
+// sharedStatus has a reason and a code only if all of errs have the same.
+func sharedStatus(errs []error) (shared metav1.Status) {
+	for i, err := range errs {
+		var part apierrors.APIStatus
+		if !errors.As(err, &part) {
+			return metav1.Status{}
+		}
+		status := part.Status()
+		differs := status.Reason != shared.Reason || status.Code != shared.Code
+		if i > 0 && differs {
+			return metav1.Status{}
+		}
+		shared = metav1.Status{Reason: status.Reason, Code: status.Code}
+	}
 	return shared
 }

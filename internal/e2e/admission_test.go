@@ -153,7 +153,8 @@ func (r *replica) serveAsService(t *testing.T, b contract.Backend) {
 	address := serveTLS(t, contract.Must(t, services, service, ensure.Created).Object.Spec.ClusterIP, r.config.Certificates.TLSConfig(), r.mux)
 	service.Spec.Ports[0].Port = int32(address.Port)
 	contract.Must(t, services, service, ensure.Updated)
-	r.config.Service, r.config.Port = "hook", int32(address.Port)
+	r.config.Service = "hook"
+	r.config.Port = int32(address.Port)
 }
 
 func shopCreator(t *testing.T, b contract.Backend) func() (app string, err error) {
@@ -194,7 +195,8 @@ func TestAProbeSaysWhyTheWebhookIsNotCalled(t *testing.T) {
 	b := newBackend(t)
 	r := newReplica(t, b, b.Client)
 	r.config.URL = "https://" + serveTLS(t, "127.0.0.1", r.config.Certificates.TLSConfig(), r.mux).String()
-	r.config.Certificates, r.config.CABundle = nil, hooktest.NewCA().Cert
+	r.config.Certificates = nil
+	r.config.CABundle = hooktest.NewCA().Cert
 	w := r.start(t)
 	until(t, func() bool {
 		ctx, cancel := context.WithTimeout(t.Context(), 300*time.Millisecond)
@@ -209,8 +211,10 @@ func TestAWebhookThatDeniesAllSparesWhatItNeeds(t *testing.T) {
 	b := newBackend(t)
 	r := newReplica(t, b, webhookAccount(t, b))
 	r.serveAsService(t, b)
-	r.config.Validating, r.config.Rules = true, contract.Rules("*", "*/*")
-	r.config.Rules[0].Operations, r.config.Rules[0].Scope = []registrationv1.OperationType{registrationv1.OperationAll}, new(registrationv1.NamespacedScope)
+	r.config.Validating = true
+	r.config.Rules = contract.Rules("*", "*/*")
+	r.config.Rules[0].Operations = []registrationv1.OperationType{registrationv1.OperationAll}
+	r.config.Rules[0].Scope = new(registrationv1.NamespacedScope)
 	r.config.Handler = admission.Handle(func(context.Context, *admissionv1.AdmissionRequest) (*admissionv1.AdmissionResponse, error) {
 		return admission.Deny("not today"), nil
 	})
@@ -275,13 +279,17 @@ func (l *balancer) change(change func([]replica) []replica) {
 
 func TestARollingUpdateAndARotationUnderLoadMissNothing(t *testing.T) {
 	b := newBackend(t)
-	c, create, service := webhookAccount(t, b), shopCreator(t, b), &balancer{}
+	c := webhookAccount(t, b)
+	create := shopCreator(t, b)
+	service := &balancer{}
 	url := "https://" + serveTLS(t, "127.0.0.1", &tls.Config{GetCertificate: service.certificate}, service).String()
 	var webhooks []*admission.Webhook
 	add := func(release int) replica {
 		r := newReplica(t, b, c)
 		// Fail-open, so that a failed call and a gap both show as a missing label.
-		r.config.URL, r.config.FailurePolicy, r.config.Timeout = url, registrationv1.Ignore, time.Duration(20+release)*time.Second
+		r.config.URL = url
+		r.config.FailurePolicy = registrationv1.Ignore
+		r.config.Timeout = time.Duration(20+release) * time.Second
 		r.config.Drain = 2 * time.Second
 		webhooks = append(webhooks, r.start(t))
 		service.change(func(ready []replica) []replica { return append(ready, r) })

@@ -36,7 +36,8 @@ func TestANewModuleCanUseTheLibrary(t *testing.T) {
 	require.NotContains(t, read(t, repositoryRoot, "go.mod"), "replace")
 	in := func(dir string, env []string, args ...string) string {
 		command := exec.CommandContext(t.Context(), args[0], args[1:]...)
-		command.Dir, command.Env = dir, append(os.Environ(), env...)
+		command.Dir = dir
+		command.Env = append(os.Environ(), env...)
 		return run(t, command)
 	}
 	write := func(text string, path ...string) {
@@ -46,9 +47,10 @@ func TestANewModuleCanUseTheLibrary(t *testing.T) {
 	cache := strings.TrimSpace(in("", nil, "go", "env", "GOMODCACHE"))
 	cached := "file://" + filepath.Join(cache, "cache", "download")
 
-	repository, proxy := t.TempDir(), t.TempDir()
+	repository := t.TempDir()
+	proxy := t.TempDir()
 	require.NoError(t, fs.WalkDir(os.DirFS(repositoryRoot), ".", func(path string, entry fs.DirEntry, err error) error {
-		if path == ".git" && entry.IsDir() || path == "internal/e2e" {
+		if (path == ".git" && entry.IsDir()) || path == "internal/e2e" {
 			return fs.SkipDir
 		}
 		if err == nil && path != ".git" && entry.Type().IsRegular() {
@@ -77,7 +79,8 @@ func TestANewModuleCanUseTheLibrary(t *testing.T) {
 				write(`{"Version": "`+version+`"}`, files+".info")
 				in(repository, git, "git", "archive", "--format=zip", "--prefix="+module+"@"+version+"/", "-o", files+".zip", "HEAD")
 			}
-			user, blocks := t.TempDir(), goBlocks(t, "README.md")
+			user := t.TempDir()
+			blocks := goBlocks(t, "README.md")
 			require.Len(t, blocks, 2)
 			write("module example.com/user\n\ngo 1.26.0\n\nrequire "+module+" "+version+"\n", user, "go.mod")
 			write(blocks[0], user, "main.go")

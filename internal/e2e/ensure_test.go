@@ -291,7 +291,9 @@ func TestGeneratedClientsNeedNoScheme(t *testing.T) {
 			c := contract.Watch(clientset.ApiextensionsV1().CustomResourceDefinitions())
 			crd, err := object.As[*apiextensionsv1.CustomResourceDefinition](contract.Parse(t, gadgetCRD), apiextensionsv1.SchemeGroupVersion.WithKind(""))
 			require.NoError(t, err)
-			crd.TypeMeta, crd.Name, crd.Spec.Group = metav1.TypeMeta{}, "gadgets.generated.example.com", "generated.example.com"
+			crd.TypeMeta = metav1.TypeMeta{}
+			crd.Name = "gadgets.generated.example.com"
+			crd.Spec.Group = "generated.example.com"
 			contract.Must(t, c.Client, crd, ensure.Created)
 			contract.Must(t, c.Client, crd, ensure.Unchanged)
 			crd.Spec.Names.Categories = []string{"all"}

@@ -45,7 +45,8 @@ func TestAServerRestartDuringABundle(t *testing.T) {
 	stopAtFifth := func() bundle.Option {
 		done := 0
 		return bundle.Progress(func(bundle.Change) {
-			if done++; done == 5 {
+			done++
+			if done == 5 {
 				assert.NoError(t, plane.StopServer())
 			}
 		})
@@ -117,7 +118,8 @@ func TestTheDocumentedVerbsAreEnough(t *testing.T) {
 	with := func(t *testing.T, rules ...rbacv1.PolicyRule) contract.Backend {
 		b := newBackend(t)
 		config := account(t, b, "app", rules, nil)
-		b.Client, b.Bundles = kubernetes.NewForConfigOrDie(config), connect(t, config)
+		b.Client = kubernetes.NewForConfigOrDie(config)
+		b.Bundles = connect(t, config)
 		return b
 	}
 	t.Run("Ensure", func(t *testing.T) {

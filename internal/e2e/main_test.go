@@ -71,8 +71,15 @@ func needControllers(t *testing.T) {
 	t.Helper()
 	if !hasControllers {
 		require.Empty(t, os.Getenv("CI"), "KUBEBUILDER_ASSETS has no kube-controller-manager")
-		t.Skip("KUBEBUILDER_ASSETS has no kube-controller-manager")
+		skip(t, errors.New("KUBEBUILDER_ASSETS has no kube-controller-manager"))
 	}
+}
+
+// skip says why even without -v.
+func skip(t *testing.T, reason error) {
+	t.Helper()
+	fmt.Printf("SKIPPED %s: %v\n", t.Name(), reason)
+	t.SkipNow()
 }
 
 func newNamespace(t *testing.T) string {

@@ -3,7 +3,6 @@ package e2e_test
 import (
 	"encoding/json"
 	"errors"
-	"io/fs"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -22,14 +21,21 @@ import (
 	"github.com/kubekeep/kubekeep/internal/test/contract"
 )
 
-func eachManifest(t *testing.T, test func(t *testing.T, file corpus.File)) {
-	files, err := corpus.Load()
-	if errors.Is(err, fs.ErrNotExist) {
-		t.Skip(err)
+func TestAnAwkwardManifest(t *testing.T) {
+	file, err := corpus.Own()
+	require.NoError(t, err)
+	installUpgradeAndDelete(t, buildExample(t, "apply"), file)
+}
+
+func TestPublicManifests(t *testing.T) {
+	files, err := corpus.Public()
+	if errors.Is(err, corpus.ErrNoPublic) {
+		skip(t, err)
 	}
 	require.NoError(t, err)
+	binary := buildExample(t, "apply")
 	for _, file := range files {
-		t.Run(file.Name, func(t *testing.T) { test(t, file) })
+		t.Run(file.Name, func(t *testing.T) { installUpgradeAndDelete(t, binary, file) })
 	}
 }
 
@@ -40,55 +46,56 @@ func withoutWebhooks(objects []*unstructured.Unstructured) []*unstructured.Unstr
 	})
 }
 
-func TestPublicManifests(t *testing.T) {
-	binary := buildExample(t, "apply")
-	eachManifest(t, func(t *testing.T, file corpus.File) {
-		b, n := newBackend(t), len(file.Objects)
-		apply := func(args ...string) string {
-			args = append([]string{"-kubeconfig", plane.Kubeconfig, "-name", b.ID().Name, "-namespace", b.Namespace}, args...)
-			lines := strings.Split(strings.TrimSpace(run(t, exec.CommandContext(t.Context(), binary, args...))), "\n")
-			return lines[len(lines)-1]
-		}
-		require.Equal(t, contract.Summary(n, 0, 0, 0), apply("-dry-run", file.Path))
-		require.Equal(t, contract.Summary(n, 0, 0, 0), apply(file.Path))
+func installUpgradeAndDelete(t *testing.T, binary string, file corpus.File) {
+	path := filepath.Join(t.TempDir(), "app.yaml")
+	require.NoError(t, os.WriteFile(path, file.Text, 0o600))
+	b := newBackend(t)
+	n := len(file.Objects)
+	apply := func(args ...string) string {
+		args = append([]string{"-kubeconfig", plane.Kubeconfig, "-name", b.ID().Name, "-namespace", b.Namespace}, args...)
+		lines := strings.Split(strings.TrimSpace(run(t, exec.CommandContext(t.Context(), binary, args...))), "\n")
+		return lines[len(lines)-1]
+	}
+	require.Equal(t, contract.Summary(n, 0, 0, 0), apply("-dry-run", path))
+	require.Equal(t, contract.Summary(n, 0, 0, 0), apply(path))
 
-		// Nothing is remembered between processes, so a new Cluster or client is one.
-		report, _, err := bundle.Ensure(t.Context(), b.Bundles, b.ID(), file.Objects, bundle.Prune())
-		require.NoError(t, err)
-		require.Equal(t, contract.Summary(0, 0, n, 0), report.String())
-		require.Zero(t, b.TakeWrites())
+	// Nothing is remembered between processes, so a new Cluster or client is one.
+	report, _, err := bundle.Ensure(t.Context(), b.Bundles, b.ID(), file.Objects, bundle.Prune())
+	require.NoError(t, err)
+	require.Equal(t, contract.Summary(0, 0, n, 0), report.String())
+	require.Zero(t, b.TakeWrites())
 
-		var edited []*unstructured.Unstructured
-		var changed, removed bool
-		for _, obj := range file.Objects {
-			switch {
-			case obj.GetKind() == "ServiceAccount" && !removed:
-				removed = true
-				continue
-			case (obj.GetKind() == "Deployment" || obj.GetKind() == "DaemonSet") && !changed:
-				obj, changed = obj.DeepCopy(), true
-				require.NoError(t, unstructured.SetNestedField(obj.Object, int64(7), "spec", "minReadySeconds"))
-			}
-			edited = append(edited, obj)
+	var edited []*unstructured.Unstructured
+	var changed, removed bool
+	for _, obj := range file.Objects {
+		switch {
+		case obj.GetKind() == "ServiceAccount" && !removed:
+			removed = true
+			continue
+		case (obj.GetKind() == "Deployment" || obj.GetKind() == "DaemonSet") && !changed:
+			obj = obj.DeepCopy()
+			changed = true
+			require.NoError(t, unstructured.SetNestedField(obj.Object, int64(7), "spec", "minReadySeconds"))
 		}
-		encoded, err := json.Marshal(edited)
-		require.NoError(t, err)
-		copyPath := filepath.Join(t.TempDir(), "edited.json")
-		require.NoError(t, os.WriteFile(copyPath, encoded, 0o600))
-		require.Equal(t, contract.Summary(0, 1, n-2, 1), apply("-prune", copyPath))
+		edited = append(edited, obj)
+	}
+	encoded, err := json.Marshal(edited)
+	require.NoError(t, err)
+	copyPath := filepath.Join(t.TempDir(), "edited.json")
+	require.NoError(t, os.WriteFile(copyPath, encoded, 0o600))
+	require.Equal(t, contract.Summary(0, 1, n-2, 1), apply("-prune", copyPath))
 
-		report, err = bundle.Delete(t.Context(), b.Bundles, b.ID(), bundle.WaitGone())
-		require.NoError(t, err)
-		require.Len(t, report.Changes, n-1)
-		for _, obj := range edited {
-			kept := slices.ContainsFunc(report.Changes, func(c bundle.Change) bool {
-				return c.Action == bundle.Kept && c.GVK == obj.GroupVersionKind() && c.Name == obj.GetName()
-			})
-			_, err := ensure.Get(t.Context(), ensure.Dynamic(resourceFor(t, b.Dynamic, obj, b.Namespace)), obj.GetName())
-			require.Equal(t, kept, !apierrors.IsNotFound(err), "%s %s: %v", obj.GetKind(), obj.GetName(), err)
-		}
-		ensureOneByOne(t, b, file.Objects)
-	})
+	report, err = bundle.Delete(t.Context(), b.Bundles, b.ID(), bundle.WaitGone())
+	require.NoError(t, err)
+	require.Len(t, report.Changes, n-1)
+	for _, obj := range edited {
+		kept := slices.ContainsFunc(report.Changes, func(c bundle.Change) bool {
+			return c.Action == bundle.Kept && c.GVK == obj.GroupVersionKind() && c.Name == obj.GetName()
+		})
+		_, err := ensure.Get(t.Context(), ensure.Dynamic(resourceFor(t, b.Dynamic, obj, b.Namespace)), obj.GetName())
+		require.Equal(t, kept, !apierrors.IsNotFound(err), "%s %s: %v", obj.GetKind(), obj.GetName(), err)
+	}
+	ensureOneByOne(t, b, file.Objects)
 }
 
 // ensureOneByOne checks that package ensure needs no second write either.
@@ -102,7 +109,8 @@ func ensureOneByOne(t *testing.T, b contract.Backend, objects []*unstructured.Un
 			result, cleanup, err := ensure.Ensure(t.Context(), c, contract.Owner, obj)
 			require.NoError(t, err)
 			t.Cleanup(func() { require.NoError(t, cleanup()) })
-			if _, writes := seen.take(); round == 1 {
+			_, writes := seen.take()
+			if round == 1 {
 				require.Equal(t, ensure.Unchanged, result.Action)
 				require.Empty(t, writes)
 			}

@@ -48,7 +48,8 @@ func reconcileBefore(c client.Client) reconcile.Func {
 		}
 		settings := &corev1.ConfigMap{ObjectMeta: metav1.ObjectMeta{Namespace: parent.Namespace, Name: parent.Name}}
 		_, err := controllerutil.CreateOrUpdate(ctx, c, settings, func() error {
-			settings.Data, settings.Labels = parent.Spec.Settings, map[string]string{"legacy": "true"}
+			settings.Data = parent.Spec.Settings
+			settings.Labels = map[string]string{"legacy": "true"}
 			return controllerutil.SetControllerReference(parent, settings, c.Scheme())
 		})
 		if err != nil {
@@ -84,7 +85,8 @@ func reconcileAfter(c client.Client, clientset kubernetes.Interface, resources d
 
 func TestAReconcilerMovesFromCreateOrUpdateWithNoStaleField(t *testing.T) {
 	installGadgets(t)
-	b, scheme := newBackend(t), runtime.NewScheme()
+	b := newBackend(t)
+	scheme := runtime.NewScheme()
 	resourceFor(t, b.Dynamic, contract.Parse(t, gadget), b.Namespace)
 	require.NoError(t, corev1.AddToScheme(scheme))
 	scheme.AddKnownTypes(gadgetVersion, &Gadget{})
@@ -111,7 +113,8 @@ func TestAReconcilerMovesFromCreateOrUpdateWithNoStaleField(t *testing.T) {
 	_, writes := seen.take()
 	require.Empty(t, writes)
 
-	settings, spare := contract.Read(t, b.ConfigMaps(), "g"), &Gadget{}
+	settings := contract.Read(t, b.ConfigMaps(), "g")
+	spare := &Gadget{}
 	require.NoError(t, c.Get(t.Context(), client.ObjectKey{Namespace: b.Namespace, Name: "g-spare"}, spare))
 	require.Equal(t, parent.Spec.Settings, settings.Data)
 	require.Empty(t, settings.Labels)

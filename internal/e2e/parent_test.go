@@ -76,7 +76,8 @@ func TestTheClaimOfAKilledProcessIsTakenOver(t *testing.T) {
 func TestTheGarbageCollectorSparesAKeptClaim(t *testing.T) {
 	needControllers(t)
 	b := newBackend(t)
-	claim, owner := contract.Claim("data", corev1.ReadWriteOnce), contract.ConfigMap("owner")
+	claim := contract.Claim("data", corev1.ReadWriteOnce)
+	owner := contract.ConfigMap("owner")
 	b.Install(t, contract.Objects{claim, owner}, contract.Summary(2, 0, 0, 0))
 	// The collector takes this one, which shows that it has acted.
 	witness := contract.Must(t, b.Secrets(), contract.Secret("witness"), ensure.Created).Object

@@ -139,7 +139,8 @@ func TestUnchangedIsNeverWrong(t *testing.T) {
 			server := resourceFor(t, dynamic.NewForConfigOrDie(plane.Config), original, namespace)
 			random := rand.New(rand.NewPCG(7, uint64(len(text))))
 			var desired, live *unstructured.Unstructured
-			quiet, repaired := 0, 0
+			quiet := 0
+			repaired := 0
 			for round := range 300 {
 				if round%15 == 0 {
 					desired = original.DeepCopy()
@@ -182,7 +183,8 @@ func TestUnchangedIsNeverWrong(t *testing.T) {
 				if _, writes := seen.take(); len(writes) == 0 {
 					quiet++
 				}
-				desired, live = next, result.Object
+				desired = next
+				live = result.Object
 			}
 			require.Greater(t, quiet, 10)
 			require.Greater(t, repaired, 10)

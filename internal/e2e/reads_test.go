@@ -37,7 +37,8 @@ func (b countedBody) Read(p []byte) (int, error) {
 }
 
 func countingBytes(t *testing.T) (contract.Backend, *atomic.Int64) {
-	b, received := newBackend(t), &atomic.Int64{}
+	b := newBackend(t)
+	received := &atomic.Int64{}
 	b.Bundles = connect(t, plane.Through(func(r *http.Request, next http.RoundTripper) (*http.Response, error) {
 		response, err := next.RoundTrip(r)
 		if err == nil {
@@ -87,7 +88,8 @@ func TestANamespaceIsNeverReadAsMetadata(t *testing.T) {
 
 func TestACRDThatIsNeverEstablishedFailsEveryCall(t *testing.T) {
 	b := newBackend(t)
-	first, clashing := b.MiceCRD(t, "v1"), b.MiceCRD(t, "v1")
+	first := b.MiceCRD(t, "v1")
+	clashing := b.MiceCRD(t, "v1")
 	contract.Must(t, ensure.Dynamic(resourceFor(t, b.Dynamic, first, "")), first, ensure.Created, ensure.WaitReady())
 	clashing.SetName("mouses." + b.Namespace + ".example.com")
 	require.NoError(t, unstructured.SetNestedField(clashing.Object, "mouses", "spec", "names", "plural"))

@@ -2,6 +2,7 @@ package e2e_test
 
 import (
 	"bytes"
+	"fmt"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -28,7 +29,7 @@ func buildReleased(t *testing.T) released {
 	archive, err := exec.CommandContext(t.Context(), "git", "-C", repositoryRoot, "archive", formatV1Commit).Output()
 	if err != nil {
 		require.Empty(t, os.Getenv("CI"), "this checkout lacks commit %s: %v", formatV1Commit, err)
-		t.Skipf("this checkout lacks commit %s: %v", formatV1Commit, err)
+		skip(t, fmt.Errorf("this checkout lacks commit %s: %w", formatV1Commit, err))
 	}
 	dir := t.TempDir()
 	unpack := exec.CommandContext(t.Context(), "tar", "-x", "-C", dir)

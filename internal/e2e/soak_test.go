@@ -37,7 +37,8 @@ func measureUsage(t *testing.T) usage {
 // Each round is a service's whole life, on a Cluster and a manager that stay.
 func TestASoakOfEveryPackageStaysFlat(t *testing.T) {
 	b := newBackend(t)
-	cluster, r := connect(t, plane.Config), newReplica(t, b, b.Client)
+	cluster := connect(t, plane.Config)
+	r := newReplica(t, b, b.Client)
 	r.config.URL = "https://" + serveTLS(t, "127.0.0.1", r.config.Certificates.TLSConfig(), r.mux).String()
 	r.config.Rules = contract.Rules("", "podtemplates") // called only by the manager below
 	manager, err := webhookclient.NewClientManager(nil, nil, webhookclient.WithCacheSize(4))
@@ -65,7 +66,8 @@ func TestASoakOfEveryPackageStaysFlat(t *testing.T) {
 	for n := range 20 {
 		round(n)
 	}
-	early, goroutines := measureUsage(t), goleak.IgnoreCurrent()
+	early := measureUsage(t)
+	goroutines := goleak.IgnoreCurrent()
 	for n := range 150 {
 		round(20 + n)
 	}

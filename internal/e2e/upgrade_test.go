@@ -41,7 +41,8 @@ func TestAnUpgradeEqualsAFreshInstall(t *testing.T) {
 			immutable := 0
 			for seed := range *pairs {
 				g := bodies{random: rand.New(rand.NewPCG(uint64(seed), uint64(len(kind)))), template: seed%2 == 0}
-				first, second := sample.body(g), sample.body(g)
+				first := sample.body(g)
+				second := sample.body(g)
 				var edit foreignEdit
 				if i := g.random.IntN(len(sample.edits) + 1); i < len(sample.edits) {
 					edit = sample.edits[i]
@@ -160,7 +161,8 @@ func TestObjectsOfFormatV1SettleInOneWriteThatRestartsNoPod(t *testing.T) {
 		_, writes := seen.take()
 		counts := map[string]int{}
 		for _, write := range writes {
-			if counts[write]++; !strings.HasSuffix(write, "kubekeep.app") {
+			counts[write]++
+			if !strings.HasSuffix(write, "kubekeep.app") {
 				require.LessOrEqual(t, counts[write], most, write)
 			}
 		}

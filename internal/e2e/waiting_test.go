@@ -28,9 +28,11 @@ func withWorkloads(t *testing.T) {
 	needControllers(t)
 	own, err := controlplane.Start()
 	require.NoError(t, err)
-	shared, sharedAdmin := plane, admin
+	shared := plane
+	sharedAdmin := admin
 	t.Cleanup(func() {
-		plane, admin = shared, sharedAdmin
+		plane = shared
+		admin = sharedAdmin
 		require.NoError(t, own.Stop())
 	})
 	_, err = own.StartControllers("deployment", "replicaset", "statefulset", "daemonset", "job", "ttl-after-finished", "resourcequota", "persistentvolume-binder")
@@ -163,7 +165,8 @@ func waitingCases() map[string]func(*testing.T, *subject) {
 				return "{apiVersion: v1, kind: PersistentVolumeClaim, metadata: {name: " + name + "}, spec: {storageClassName: NS-" + name +
 					", accessModes: [ReadWriteOnce], resources: {requests: {storage: 1Gi}}}}"
 			}
-			immediate, lazy := claimIn("immediate", "Immediate"), claimIn("lazy", "WaitForFirstConsumer")
+			immediate := claimIn("immediate", "Immediate")
+			lazy := claimIn("lazy", "WaitForFirstConsumer")
 			s.ensure(immediate, ensure.Created)
 			require.NoError(t, s.await(lazy))
 			s.parse(immediate)

@@ -140,7 +140,8 @@ func Defined(crd map[string]any) (mappings []meta.RESTMapping) {
 		scope = meta.RESTScopeRoot
 	}
 	for _, version := range tree.List(tree.Map(crd["spec"])["versions"]) {
-		if name, _ := tree.Map(version)["name"].(string); tree.Map(version)["served"] == true {
+		if tree.Map(version)["served"] == true {
+			name, _ := tree.Map(version)["name"].(string)
 			gv := schema.GroupVersion{Group: text("spec", "group"), Version: name}
 			mappings = append(mappings, meta.RESTMapping{
 				Resource: gv.WithResource(text("spec", "names", "plural")), GroupVersionKind: gv.WithKind(text("spec", "names", "kind")), Scope: scope,

@@ -116,7 +116,8 @@ func (l ownedList) pair(want []any) []*ownedItem {
 	paired := make([]*ownedItem, len(want))
 	for i, item := range want {
 		if match := l.byID[l.id(item)]; match != nil && match.wanted == 0 {
-			paired[i], match.wanted = match, i+1
+			paired[i] = match
+			match.wanted = i + 1
 		}
 	}
 	// Indexed by the key fields given, which are nearly always the same ones.
@@ -130,13 +131,15 @@ func (l ownedList) pair(want []any) []*ownedItem {
 		if partial[names] == nil {
 			partial[names] = map[string][]*ownedItem{}
 			for _, candidate := range l.byID {
-				if id := given.id(candidate.key); candidate.wanted == 0 {
+				if candidate.wanted == 0 {
+					id := given.id(candidate.key)
 					partial[names][id] = append(partial[names][id], candidate)
 				}
 			}
 		}
 		if candidates := partial[names][given.id(item)]; len(candidates) == 1 && candidates[0].wanted == 0 {
-			paired[i], candidates[0].wanted = candidates[0], i+1
+			paired[i] = candidates[0]
+			candidates[0].wanted = i + 1
 		}
 	}
 	return paired

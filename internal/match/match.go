@@ -130,7 +130,8 @@ func (m matcher) atomic(want, live any, present bool, f tree.Field) bool {
 	}
 	switch want := want.(type) {
 	case map[string]any:
-		have, found := tree.Map(live), 0
+		have := tree.Map(live)
+		found := 0
 		for name, value := range want {
 			child, ok := have[name]
 			if !m.atomic(value, child, ok, f.Type.Child(name)) {

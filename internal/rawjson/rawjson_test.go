@@ -20,7 +20,8 @@ func FuzzMembersAgreesWithTheStandardLibrary(f *testing.F) {
 		f.Add([]byte(seed))
 	}
 	f.Fuzz(func(t *testing.T, data []byte) {
-		got, membersValid := map[string]json.RawMessage{}, utf8.Valid(data)
+		got := map[string]json.RawMessage{}
+		membersValid := utf8.Valid(data)
 		err := rawjson.Members(data, func(key, value []byte) error {
 			got[string(key)] = value
 			for _, c := range key {
@@ -32,7 +33,10 @@ func FuzzMembersAgreesWithTheStandardLibrary(f *testing.F) {
 		var want map[string]json.RawMessage
 		if json.Unmarshal(data, &want) != nil || want == nil {
 			require.False(t, err == nil && membersValid)
-		} else if require.NoError(t, err); utf8.Valid(data) {
+			return
+		}
+		require.NoError(t, err)
+		if utf8.Valid(data) {
 			require.Equal(t, want, got)
 		}
 	})

@@ -35,12 +35,14 @@ func Listed(c Client, selection metav1.ListOptions, width int, list func(context
 				}
 			}
 			missing := slices.DeleteFunc(slices.Clone(names), func(name string) bool { return found[name] != nil })
-			objects, errs := make([]object.Object, len(missing)), make([]error, len(missing))
+			objects := make([]object.Object, len(missing))
+			errs := make([]error, len(missing))
 			batch.Each(len(missing), width, func(i int) { objects[i], errs[i] = Find(ctx, c, missing[i]) })
 			for i, name := range missing {
-				if found[name] = objects[i]; errs[i] != nil {
+				if errs[i] != nil {
 					return nil, errs[i]
 				}
+				found[name] = objects[i]
 			}
 			return found, nil
 		},

@@ -91,7 +91,8 @@ func (c restClient) read(ctx context.Context, r *rest.Request, accept string, me
 	}
 	result := r.SetHeader("Accept", accept).Do(ctx)
 	var contentType string
-	if result.ContentType(&contentType); result.Error() == nil && strings.HasPrefix(contentType, runtime.ContentTypeProtobuf) {
+	result.ContentType(&contentType)
+	if result.Error() == nil && strings.HasPrefix(contentType, runtime.ContentTypeProtobuf) {
 		return metadata, result.Into(metadata)
 	}
 	return c.decode(result)
@@ -129,7 +130,8 @@ func (c restClient) Patch(ctx context.Context, name string, pt types.PatchType, 
 }
 
 func (c restClient) Delete(ctx context.Context, name string, opts metav1.DeleteOptions) error {
-	opts.APIVersion, opts.Kind = "v1", "DeleteOptions"
+	opts.APIVersion = "v1"
+	opts.Kind = "DeleteOptions"
 	data, err := utiljson.Marshal(opts)
 	if err != nil {
 		return err

@@ -49,7 +49,8 @@ func (d *discoverer) Resolve(ctx context.Context, gvk schema.GroupVersionKind, f
 	d.known.Remove(gvk)
 	versions, err := d.versions(ctx, gvk)
 	for _, version := range versions {
-		gv, found := schema.GroupVersion{Group: gvk.Group, Version: version}, (*meta.RESTMapping)(nil)
+		gv := schema.GroupVersion{Group: gvk.Group, Version: version}
+		var found *meta.RESTMapping
 		var list metav1.APIResourceList
 		if err = d.get(ctx, &list, versionPath(gv)...); err != nil {
 			break
@@ -57,7 +58,8 @@ func (d *discoverer) Resolve(ctx context.Context, gvk schema.GroupVersionKind, f
 		for _, r := range list.APIResources {
 			if !strings.Contains(r.Name, "/") {
 				mapping := mappingOf(gv, r)
-				if d.known.Add(mapping.GroupVersionKind, mapping); r.Kind == gvk.Kind {
+				d.known.Add(mapping.GroupVersionKind, mapping)
+				if r.Kind == gvk.Kind {
 					found = &mapping
 				}
 			}

@@ -36,10 +36,13 @@ func ReadyStatus(obj *unstructured.Unstructured) map[string]any {
 	case "DaemonSet.apps":
 		count(1, "desiredNumberScheduled", "currentNumberScheduled", "updatedNumberScheduled", "numberAvailable", "numberReady")
 	case "Job.batch":
-		status["startTime"], status["completionTime"], status["succeeded"] = now, now, int64(1)
+		status["startTime"] = now
+		status["completionTime"] = now
+		status["succeeded"] = int64(1)
 		status["conditions"] = []any{condition("SuccessCriteriaMet", "CompletionsReached"), condition("Complete", "CompletionsReached")}
 	case "Pod":
-		status["phase"], status["conditions"] = "Running", []any{condition("Ready", "")}
+		status["phase"] = "Running"
+		status["conditions"] = []any{condition("Ready", "")}
 	case "PersistentVolumeClaim":
 		status["phase"] = "Bound"
 	case kinds.CRD.String():

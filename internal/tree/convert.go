@@ -135,7 +135,7 @@ func (c converter) untyped(v any, depth int) (any, error) {
 		out := make(map[string]any, len(typed))
 		for name, child := range typed {
 			inner, keep := c.enter(name, depth)
-			if !keep || child == nil && c.dropNulls {
+			if !keep || c.drops(child) {
 				continue
 			}
 			if c.borrow && depth == 0 && name != "metadata" && c.finished(child, 1) {
@@ -166,7 +166,7 @@ func (c converter) finished(v any, depth int) bool {
 			return false
 		}
 		for _, child := range v {
-			if child == nil && c.dropNulls || !c.finished(child, depth+1) {
+			if c.drops(child) || !c.finished(child, depth+1) {
 				return false
 			}
 		}
@@ -248,13 +248,15 @@ func (c converter) mapping(v reflect.Value, t *Type, depth int) (any, error) {
 	out := make(map[string]any, v.Len())
 	if texts, ok := reflect.TypeAssert[map[string]string](v); ok { // labels and data, without reflection for each key
 		for key, text := range texts {
-			if out[key] = text; c.checkText(text) != nil {
-				return nil, At(Step{Key: key}, c.checkText(text))
+			if err := c.checkText(text); err != nil {
+				return nil, At(Step{Key: key}, err)
 			}
+			out[key] = text
 		}
 		return out, nil
 	}
-	key, elem := reflect.New(t.goType.Key()).Elem(), reflect.New(t.goType.Elem()).Elem()
+	key := reflect.New(t.goType.Key()).Elem()
+	elem := reflect.New(t.goType.Elem()).Elem()
 	for entry := v.MapRange(); entry.Next(); {
 		key.SetIterKey(entry)
 		elem.SetIterValue(entry)
@@ -291,14 +293,17 @@ func (c converter) structure(v reflect.Value, t *Type, depth int) (any, error) {
 	return out, nil
 }
 
+func (c converter) drops(v any) bool { return v == nil && c.dropNulls }
+
 func (c converter) omits(f *Field, v reflect.Value) bool {
 	switch v.Kind() {
 	case reflect.Pointer, reflect.Interface:
 		return v.IsNil()
 	case reflect.Map, reflect.Slice:
-		return v.IsNil() || f.omitEmpty && v.Len() == 0
+		return v.IsNil() || (f.omitEmpty && v.Len() == 0)
 	case reflect.Struct:
-		return (f.omitZero || f.omitEmpty && c.desired) && v.IsZero()
+		omitsZero := f.omitZero || (f.omitEmpty && c.desired)
+		return omitsZero && v.IsZero()
 	}
 	return (f.omitEmpty || f.omitZero) && v.IsZero()
 }

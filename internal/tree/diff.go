@@ -43,13 +43,19 @@ type paired struct {
 // pair lines up the children of two maps or two lists. It returns nothing for
 // values that can only be compared whole.
 func pair(before, after any) (children []paired) {
-	old, updated, step := Map(before), Map(after), func(key string) Step { return Step{Key: key} }
-	if before != nil && old == nil || after != nil && updated == nil {
-		oldItems, newItems := List(before), List(after)
+	old := Map(before)
+	updated := Map(after)
+	step := func(key string) Step { return Step{Key: key} }
+	bothMaps := (before == nil || old != nil) && (after == nil || updated != nil)
+	if !bothMaps {
+		oldItems := List(before)
+		newItems := List(after)
 		if oldItems == nil || newItems == nil {
 			return nil
 		}
-		old, updated, step = byName(oldItems), byName(newItems), func(name string) Step { return Step{Key: "name", Item: name} }
+		old = byName(oldItems)
+		updated = byName(newItems)
+		step = func(name string) Step { return Step{Key: "name", Item: name} }
 		if old == nil || updated == nil {
 			if len(oldItems) == len(newItems) && len(oldItems) > 0 && Map(oldItems[0]) != nil {
 				for i := range oldItems {

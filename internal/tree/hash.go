@@ -55,7 +55,8 @@ func (h *hasher) text(s string) {
 	h.header('s', uint64(len(s)))
 	for len(s) > hashBuffer-len(h.pending) {
 		n := hashBuffer - len(h.pending)
-		h.pending, s = append(h.pending, s[:n]...), s[n:]
+		h.pending = append(h.pending, s[:n]...)
+		s = s[n:]
 		h.flush()
 	}
 	h.pending = append(h.pending, s...)

@@ -105,7 +105,8 @@ func (p Path) Get(root any) (any, bool) {
 		if !s.intoList() {
 			root, found = Map(root)[s.Key]
 		} else if i := s.find(List(root)); i >= 0 {
-			root, found = List(root)[i], true
+			root = List(root)[i]
+			found = true
 		}
 		if !found {
 			return nil, false

@@ -34,7 +34,9 @@ func revert(path Path, before, after, current any, left *[]Path) any {
 	if items := slices.Clone(List(current)); items != nil && len(children) > 0 && children[0].Step.Item != "" {
 		for _, child := range children {
 			now, _ := Path{child.Step}.Get(items)
-			switch value, i := revert(append(slices.Clip(path), child.Step), child.Old, child.New, now, left), child.Step.find(items); {
+			value := revert(append(slices.Clip(path), child.Step), child.Old, child.New, now, left)
+			i := child.Step.find(items)
+			switch {
 			case i >= 0 && value != nil:
 				items[i] = value
 			case i >= 0:

@@ -89,7 +89,10 @@ func (t *Type) schemaIn(v reflect.Value) reflect.Value {
 	if t.elem == nil {
 		return reflect.Value{}
 	}
-	if schema, list := v.FieldByName("Schema"), v.FieldByName("JSONSchemas"); !schema.IsNil() && (!list.IsValid() || list.Len() == 0) {
+	schema := v.FieldByName("Schema")
+	list := v.FieldByName("JSONSchemas")
+	noList := !list.IsValid() || list.Len() == 0
+	if !schema.IsNil() && noList {
 		return schema
 	}
 	return reflect.Value{}

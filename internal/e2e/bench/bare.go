@@ -84,7 +84,8 @@ func (b bare) request(method, target, accept string, body []byte) *http.Request 
 // reads has a LIST for each kind and namespace, or GETs if there is no selector.
 // A kind in many namespaces has one LIST for all.
 func (b bare) reads(objects []*unstructured.Unstructured, selector string, d detail) (requests []*http.Request) {
-	names, namespaces := map[string][]string{}, sets.New[string]()
+	names := map[string][]string{}
+	namespaces := sets.New[string]()
 	for _, obj := range objects {
 		namespaces.Insert(obj.GetNamespace())
 	}

@@ -50,7 +50,9 @@ func (s *runner) ensureBundle(cluster *bundle.Cluster, w workload, p phase) {
 
 // installers returns ours, Flux, the other peers, and last the bare requests.
 func (s *runner) installers(config *rest.Config) []*installer {
-	ctx, cluster, peer := s.ctx, must(bundle.Connect(config)), must(client.New(config, client.Options{}))
+	ctx := s.ctx
+	cluster := must(bundle.Connect(config))
+	peer := must(client.New(config, client.Options{}))
 	flux := newFlux(peer)
 	eachAt := func(width int, step func(workload, int)) func(workload, phase) {
 		return func(w workload, _ phase) {
@@ -63,11 +65,11 @@ func (s *runner) installers(config *rest.Config) []*installer {
 	var reads, applies []*http.Request
 	return []*installer{
 		{name: "kubekeep", install: func(w workload, p phase) { s.ensureBundle(cluster, w, p) }},
-		{name: "Flux", install: func(w workload, _ phase) {
+		{name: fluxName, install: func(w workload, _ phase) {
 			must(flux.ApplyAll(ctx, slices.Clone(w.manifests), ssa.DefaultApplyOptions()))
 		}},
-		{name: "CreateOrUpdate, 16 at once", install: eachAt(16, mutate)},
-		{name: "CreateOrUpdate, a loop", loop: true, install: eachAt(1, mutate)},
+		{name: "CreateOrUpdate, no cache, 16 at once", install: eachAt(16, mutate)},
+		{name: "CreateOrUpdate, no cache, a loop", loop: true, install: eachAt(1, mutate)},
 		{name: "client.Apply, a loop", loop: true, install: eachAt(1, func(w workload, i int) { clientApply(ctx, peer, w.manifests[i]) })},
 		{name: "create, else update", loop: true, install: eachAt(1, func(w workload, i int) {
 			err := peer.Create(ctx, w.typed[i].DeepCopyObject().(client.Object))
@@ -77,7 +79,8 @@ func (s *runner) installers(config *rest.Config) []*installer {
 			check(err)
 		})},
 		{name: bareName, install: func(workload, phase) { bare.send(reads, applies) }, prepare: func(w workload, p phase) {
-			reads, applies = bare.reads(w.manifests, benchSelector, metadataOnly), bare.applies(w.toWrite(p))
+			reads = bare.reads(w.manifests, benchSelector, metadataOnly)
+			applies = bare.applies(w.toWrite(p))
 		}},
 	}
 }
@@ -85,13 +88,15 @@ func (s *runner) installers(config *rest.Config) []*installer {
 func (s *runner) contenderFor(in *installer, n int, p phase) contender {
 	var w workload
 	load := func(p phase) {
-		if w = newWorkload(in.namespace, n, in.revision); in.prepare != nil {
+		w = newWorkload(in.namespace, n, in.revision)
+		if in.prepare != nil {
 			in.prepare(w, p)
 		}
 	}
 	return contender{name: in.name, reference: in.name == bareName, run: func() { in.install(w, p) }, before: func() {
 		if p == firstInstall || in.namespace == "" {
-			in.namespace, in.revision = s.namespace(), 0
+			in.namespace = s.namespace()
+			in.revision = 0
 			if p != firstInstall {
 				load(firstInstall)
 				in.install(w, firstInstall)
@@ -169,7 +174,8 @@ func (s *runner) bundleContenders(installers []*installer, n int, latency time.D
 		c := s.contenderFor(in, n, p)
 		if in.loop && n > 400 && latency > 0 { // a minute each, spent waiting
 			c = s.contenderFor(in, n/10, p)
-			c.name, c.per = c.name+" (ten times a tenth)", 0.1
+			c.name = c.name + " (ten times a tenth)"
+			c.per = 0.1
 		}
 		contenders = append(contenders, c)
 	}
@@ -187,8 +193,8 @@ func (s *runner) compareUnchanged(work string, targets [2]float64, used, fresh c
 		}
 	}
 	t := s.race(work, contenders...)
-	s.report(work+", used Cluster", targets[0], t[0], t[3:]...)
-	s.report(work+", new Cluster", targets[1], t[1], append(t[4:], t[2])...)
+	s.report(qualified(work, "used Cluster"), targets[0], t[0], t[3:]...)
+	s.report(qualified(work, "new Cluster"), targets[1], t[1], append(t[4:], t[2])...)
 }
 
 // benchBusy calls again and again while another client writes, as in a real
@@ -200,12 +206,15 @@ func (s *runner) benchBusy() {
 			continue
 		}
 		s.stopPlane()
-		o, installers, turn := s.operations(), s.installers(s.plane().Config), 0
+		o := s.operations()
+		installers := s.installers(s.plane().Config)
+		turn := 0
 		var contenders []contender
 		for _, in := range []*installer{installers[0], installers[2]} {
 			c := s.contenderFor(in, n, nothingChanged)
 			call := c.run
-			c.per, c.run = 20, func() {
+			c.per = 20
+			c.run = func() {
 				for range 20 {
 					turn++
 					check(o.peer.Create(s.ctx, &corev1.ServiceAccount{ObjectMeta: metav1.ObjectMeta{Namespace: o.namespace, Name: fmt.Sprint("a", turn)}}))
@@ -243,7 +252,7 @@ func (s *runner) benchGrowth() {
 			return c
 		}
 		t := s.race(work, sized(0, 4000), sized(1, 400))
-		s.report(work+", time", growthTarget, t[0], timing{"10 x 400", 10 * t[1].each})
-		s.reportMemory(work+", memory allocated", growthTarget, allocated[0], 10*allocated[1], "10 x 400")
+		s.report(work+": time", growthTarget, t[0], timing{"ours, 10 times 400", 10 * t[1].each})
+		s.reportMemory(work+": memory allocated", growthTarget, allocated[0], 10*allocated[1], "ours, 10 times 400")
 	}
 }

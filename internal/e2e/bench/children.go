@@ -116,7 +116,7 @@ func benchChildrenWrites(s *runner) {
 	}}
 	mgr, _ := startManager(ctx, s.plane().Config, leanCache())
 	recorder := mgr.GetEventRecorder("bench")
-	peer := &writingFleet{name: "CreateOrUpdate, cached", keep: func(parent client.Object, objects []client.Object) int {
+	peer := &writingFleet{name: "CreateOrUpdate, label-filtered cache, with Events", keep: func(parent client.Object, objects []client.Object) int {
 		changed := createOrUpdateAll(ctx, mgr.GetClient(), parent, objects)
 		for _, child := range changed {
 			recorder.Eventf(parent, child, corev1.EventTypeNormal, "Written", "Ensure", "%s written", child.GetName())
@@ -138,7 +138,7 @@ func benchChildrenWrites(s *runner) {
 		extraBefore := requests.requests.Load() - ours.writes.Load()
 		s.compare(work, 0.8, turn(ours), turn(peer))
 		extra := requests.requests.Load() - ours.writes.Load() - extraBefore
-		s.noteRequests(extra, "requests besides the writes")
+		s.noteRequests(extra)
 	}
 	compare(install, all, func(f *writingFleet) { f.namespace = s.namespace() })
 	compare(change, all/10, func(f *writingFleet) { f.revision++ })

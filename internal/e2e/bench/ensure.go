@@ -46,9 +46,9 @@ func benchEnsure(s *runner) {
 func ensureUnchanged[T ensure.Object](s *runner, subject string, build func() T,
 	clients func(kubernetes.Interface, informers.SharedInformerFactory, string) (ensure.Client[T], ensure.Lister[T]),
 ) {
-	plain := "Ensure, nothing changed, " + subject
-	fromCache := "Ensure with Cached, nothing changed, " + subject
-	inOperator := "operator.Ensure, nothing changed, " + subject
+	plain := "Ensure, nothing changed: " + subject
+	fromCache := "Ensure with Cached, nothing changed: " + subject
+	inOperator := "operator.Ensure, nothing changed: " + subject
 	if !slices.ContainsFunc([]string{plain, fromCache, inOperator}, s.filter.MatchString) {
 		return
 	}
@@ -74,8 +74,8 @@ func ensureUnchanged[T ensure.Object](s *runner, subject string, build func() T,
 			return ensure.Ensure(ctx, c, "bench", desired)
 		})
 	}
-	theirs := func(c client.Client) contender {
-		return contender{name: "CreateOrUpdate", run: func() { expect(createOrUpdate(ctx, c, named("theirs")), controllerutil.OperationResultNone) }}
+	theirs := func(setUp string, c client.Client) contender {
+		return contender{name: "CreateOrUpdate, " + setUp, run: func() { expect(createOrUpdate(ctx, c, named("theirs")), controllerutil.OperationResultNone) }}
 	}
 	clientset := kubernetes.NewForConfigOrDie(config)
 	factory := informers.NewSharedInformerFactoryWithOptions(clientset, 0, informers.WithNamespace(namespace))
@@ -86,22 +86,22 @@ func ensureUnchanged[T ensure.Object](s *runner, subject string, build func() T,
 	createOrUpdate(ctx, peer, named("theirs"))
 
 	if s.filter.MatchString(plain) {
-		s.compare(plain, 0.9, through(direct), theirs(peer), s.bare(config).reading([]*unstructured.Unstructured{asManifest(named("ours"))}, "", whole))
+		s.compare(plain, 0.9, through(direct), theirs("no cache", peer), s.bare(config).reading([]*unstructured.Unstructured{asManifest(named("ours"))}, "", whole))
 	}
 	// Any call builds its object, and returns a copy of the live one.
 	live := must(ensure.Get(ctx, direct, "ours"))
-	floor := contender{name: bareName, reference: true, run: func() {
+	leastWork := contender{name: bareName, reference: true, run: func() {
 		named("ours")
 		live.DeepCopyObject()
 	}}
 	if s.filter.MatchString(fromCache) {
 		factory.Start(ctx.Done())
 		factory.WaitForCacheSync(ctx.Done())
-		s.compare(fromCache, 4, through(ensure.Cached(direct, lister)), theirs(cachedClient(ctx, config, onlyIn(namespace, cache.Options{}))), floor)
+		s.compare(fromCache, 4, through(ensure.Cached(direct, lister)), theirs("cached", cachedClient(ctx, config, onlyIn(namespace, cache.Options{}))), leastWork)
 	}
 	if s.filter.MatchString(inOperator) {
 		mgr, op := startManager(ctx, config, onlyIn(namespace, cache.Options{}))
 		call := func(desired T) (ensure.Result[T], ensure.Cleanup, error) { return operator.Ensure(ctx, op, desired) }
-		s.compare(inOperator, 4, ours(call), theirs(mgr.GetClient()), floor)
+		s.compare(inOperator, 4, ours(call), theirs("cached", mgr.GetClient()), leastWork)
 	}
 }

@@ -156,7 +156,7 @@ type fleets struct {
 }
 
 func (f fleets) contenders() (ours, peer contender) {
-	return f.ours.unchanged("kubekeep"), f.peer.unchanged("CreateOrUpdate, cached")
+	return f.ours.unchanged("kubekeep"), f.peer.unchanged("CreateOrUpdate, label-filtered cache")
 }
 
 func (f fleets) idle(work string) {
@@ -205,13 +205,13 @@ func (f fleets) changeStatuses(of fleet) {
 }
 
 func (f fleets) heap(work string) {
-	f.reportMemory(work, 1/1.5, f.ours.heap, f.peer.heap, "label-filtered cache")
+	f.reportMemory(work, 1/1.5, f.ours.heap, f.peer.heap, "label-filtered cache, no managedFields")
 }
 
 func (f fleets) growth(work string) {
 	t := f.race(work, f.ours.unchanged("kubekeep"), f.tenth.unchanged("kubekeep, a tenth"))
-	f.report(work+", time", growthTarget, t[0], timing{"10 x 40", 10 * t[1].each})
-	f.reportMemory(work+", heap", growthTarget, f.ours.heap, 10*f.tenth.heap, "10 x 40")
+	f.report(work+": time", growthTarget, t[0], timing{"ours, 10 times 40", 10 * t[1].each})
+	f.reportMemory(work+": heap", growthTarget, f.ours.heap, 10*f.tenth.heap, "ours, 10 times 40")
 }
 
 // heapBesideSecrets starts both contenders anew on our fleet, which the peer finds in sync.
@@ -223,6 +223,6 @@ func (f fleets) heapBesideSecrets(work string) {
 	})
 	ours := f.keeper.start(f.runner, f.watching, f.ours.namespace, fleetSize)
 	peer := f.peerFleet(f.watching, f.ours.namespace, fleetSize, cache.Options{}, f.keeper.controlled)
-	f.reportMemory(work, 10, ours.heap, peer.heap, "default cache")
+	f.reportMemory(work, 10, ours.heap, peer.heap, "the manager's default cache")
 	runtime.KeepAlive(ours) // or its release would count in the peer's favour
 }

@@ -65,7 +65,8 @@ func benchLifecycle(s *runner) {
 	}
 	if work := "catacomb, add and release a child among 100,000"; s.filter.MatchString(work) {
 		among := func(name string, n int) (contender, *lifecycle.Catacomb) {
-			c, ran := catacombOf(s.ctx, n), make(chan struct{})
+			c := catacombOf(s.ctx, n)
+			ran := make(chan struct{})
 			return contender{name: name, run: func() {
 				check(c.Go("short", func(context.Context) error { ran <- struct{}{}; return nil }))
 				<-ran

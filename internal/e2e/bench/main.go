@@ -57,7 +57,7 @@ func main() {
 	for _, suite := range suites {
 		suite(s)
 	}
-	printTable(s.rows)
+	s.printTable()
 }
 
 // plane returns the control plane, which it starts if none is running.

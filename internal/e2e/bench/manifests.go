@@ -4,7 +4,6 @@ import (
 	"bytes"
 	"errors"
 	"fmt"
-	"io/fs"
 	"net/http"
 	"strings"
 	"time"
@@ -23,24 +22,28 @@ import (
 	"github.com/kubekeep/kubekeep/labels"
 )
 
-// watchedRows follows a manifest's name.
-const watchedRows = ", watched, nothing changed"
+// A manifest's name follows each of these.
+const (
+	installRows   = "manifest, first install: "
+	watchedRows   = "manifest, watched, nothing changed: "
+	unwatchedRows = "manifest, not watched, nothing changed: "
+)
 
 func benchManifests(s *runner) {
-	files, err := corpus.Load()
-	if errors.Is(err, fs.ErrNotExist) {
+	files, err := corpus.Public()
+	if errors.Is(err, corpus.ErrNoPublic) {
 		fmt.Println("public manifests skipped:", err)
 		return
 	}
 	check(err)
 	for _, file := range files {
-		if work := file.Name + ", read"; s.all && s.filter.MatchString(work) {
+		if work := "manifest, read: " + file.Name; s.all && s.filter.MatchString(work) {
 			s.compare(work, 0,
 				contender{name: "kubekeep", run: func() { must(manifest.Parse(file.Name, file.Text)) }},
 				contender{name: "Flux", run: func() { must(ssautils.ReadObjects(bytes.NewReader(file.Text))) }})
 		}
-		matches := func(rows string) bool { return s.filter.MatchString(file.Name + rows) }
-		if matches(", first install") || matches(watchedRows) || matches(", nothing changed, 10% changed") {
+		matches := func(rows string) bool { return s.filter.MatchString(rows + file.Name) }
+		if matches(installRows) || matches(watchedRows) || matches(unwatchedRows) {
 			s.benchManifest(file)
 		}
 	}
@@ -60,9 +63,14 @@ func copies[T ensure.Object](objects []T) []T {
 // Namespaces exist throughout.
 func (s *runner) benchManifest(file corpus.File) {
 	s.stopPlane()
-	ctx, config, id := s.ctx, s.plane().Config, bundle.ID{Namespace: s.namespace(), Name: "bench"}
-	cluster, peer := must(bundle.Connect(config)), must(client.New(config, client.Options{}))
-	flux, bare, selector := newFlux(peer), s.bare(config), id.Selector().String()
+	ctx := s.ctx
+	config := s.plane().Config
+	id := bundle.ID{Namespace: s.namespace(), Name: "bench"}
+	cluster := must(bundle.Connect(config))
+	peer := must(client.New(config, client.Options{}))
+	flux := newFlux(peer)
+	bare := s.bare(config)
+	selector := id.Selector().String()
 	var objects []*unstructured.Unstructured
 	for _, obj := range file.Objects {
 		switch gvk := obj.GroupVersionKind(); {
@@ -91,21 +99,22 @@ func (s *runner) benchManifest(file corpus.File) {
 		}
 	}
 	var reads, applies []*http.Request
-	if work := file.Name + ", first install"; s.all && s.filter.MatchString(work) {
+	if work := installRows + file.Name; s.all && s.filter.MatchString(work) {
 		staged := ssa.DefaultApplyOptions() // it too waits for CRDs
 		staged.WaitInterval = 20 * time.Millisecond
 		s.compare(work, 0, contender{name: "kubekeep", before: uninstall, run: func() { ours(cluster) }},
 			contender{name: "Flux", before: uninstall, run: func() { must(flux.ApplyAllStaged(ctx, copies(objects), staged)) }},
 			contender{name: bareName, reference: true, run: func() { bare.send(reads, applies); bare.awaitServed(objects) }, before: func() {
 				uninstall()
-				reads, applies = bare.reads(objects, selector, metadataOnly), bare.applies(objects)
+				reads = bare.reads(objects, selector, metadataOnly)
+				applies = bare.applies(objects)
 			}})
 		uninstall()
 	}
-	if work := file.Name + watchedRows; s.filter.MatchString(work) {
+	if work := watchedRows + file.Name; s.filter.MatchString(work) {
 		s.benchWatchedManifest(work, id, objects)
 	}
-	if !s.filter.MatchString(file.Name + ", nothing changed, 10% changed") {
+	if !s.filter.MatchString(unwatchedRows + file.Name) {
 		return
 	}
 
@@ -113,9 +122,9 @@ func (s *runner) benchManifest(file corpus.File) {
 	ours(cluster)
 	withFlux()
 	unchanged := func(cluster *bundle.Cluster) { expect(ours(cluster).Count(ensure.Unchanged), len(objects)) }
-	s.compareUnchanged(file.Name+", nothing changed", [2]float64{10, 5}, contender{name: "kubekeep", run: func() { unchanged(cluster) }},
+	s.compareUnchanged(unwatchedRows+file.Name, [2]float64{10, 5}, contender{name: "kubekeep", run: func() { unchanged(cluster) }},
 		contender{name: "kubekeep, new Cluster", run: func() { unchanged(must(bundle.Connect(config))) }}, bare, objects, selector,
-		contender{name: "Flux", run: withFlux})
+		contender{name: fluxName, run: withFlux})
 	if !s.all {
 		return
 	}
@@ -131,9 +140,10 @@ func (s *runner) benchManifest(file corpus.File) {
 		return edited
 	}
 	before := func() { edit() }
-	s.compare(file.Name+", 10% changed", 0, contender{name: "kubekeep", before: before, run: func() { ours(cluster) }},
+	s.compare("manifest, 10% changed: "+file.Name, 0, contender{name: "kubekeep", before: before, run: func() { ours(cluster) }},
 		contender{name: "Flux", before: before, run: withFlux}, contender{name: "CreateOrUpdate, 16 at once", before: before, run: mutate},
 		contender{name: bareName, reference: true, run: func() { bare.send(reads, applies) }, before: func() {
-			reads, applies = bare.reads(objects, selector, metadataOnly), bare.applies(edit())
+			reads = bare.reads(objects, selector, metadataOnly)
+			applies = bare.applies(edit())
 		}})
 }

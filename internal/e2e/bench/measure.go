@@ -4,13 +4,11 @@ import (
 	"cmp"
 	"context"
 	"fmt"
-	"os"
 	"runtime"
 	"runtime/pprof"
 	"slices"
 	"strings"
 	"syscall"
-	"text/tabwriter"
 	"time"
 )
 
@@ -66,7 +64,8 @@ func (c contender) sample(ctx context.Context, n int) (took cost) {
 		time.Sleep(listPause)
 	}
 	pprof.Do(ctx, pprof.Labels("contender", c.name), func(context.Context) {
-		start, cpu := time.Now(), cpuTime()
+		start := time.Now()
+		cpu := cpuTime()
 		for range n {
 			c.run()
 		}
@@ -79,12 +78,17 @@ func (c contender) sample(ctx context.Context, n int) (took cost) {
 // them all. Each turn is a batch long enough to include its garbage collection.
 func (s *runner) race(work string, contenders ...contender) []timing {
 	const minTurns, maxTurns = 3, 21
-	batches, samples, spent := make([]int, len(contenders)), make([][]float64, len(contenders)), make([]cost, len(contenders))
+	batches := make([]int, len(contenders))
+	samples := make([][]float64, len(contenders))
+	spent := make([]cost, len(contenders))
 	for i, c := range contenders {
 		batches[i] = s.batchSize(c, s.budget/maxTurns/2)
 	}
 	deadline := time.Now().Add((2*s.budget + maxTurns*listPause/2) * time.Duration(len(contenders)))
-	for turn := 0; turn < minTurns || turn < maxTurns && time.Now().Before(deadline); turn++ {
+	for turn := range maxTurns {
+		if turn >= minTurns && time.Now().After(deadline) {
+			break
+		}
 		for offset := range contenders {
 			i := (turn + offset) % len(contenders)
 			c := contenders[i]
@@ -134,63 +138,4 @@ func outclassed(contenders []contender, samples [][]float64, i int) bool {
 		}
 	}
 	return false
-}
-
-// row is one line of the final table.
-type row struct {
-	work, ours, peer string
-	// ratio is the peer's cost over ours; a target of zero is none.
-	ratio, target float64
-	// bare is the time of the bare requests, with the ratio that they would get.
-	bare string
-	// missed is set if the row falls short in something other than its ratio.
-	missed bool
-}
-
-// report adds a row that sets ours against the fastest of the others, of which
-// one may be the bare requests.
-func (s *runner) report(work string, target float64, ours timing, others ...timing) {
-	r := row{work: work, ours: ours.String(), target: target}
-	isBare := func(t timing) bool { return t.name == bareName }
-	if peers := slices.DeleteFunc(slices.Clone(others), isBare); len(peers) > 0 {
-		best := slices.MinFunc(peers, func(a, b timing) int { return cmp.Compare(a.each, b.each) })
-		r.peer, r.ratio = fmt.Sprintf("%s (%s)", best, best.name), best.each/ours.each
-		if i := slices.IndexFunc(others, isBare); i >= 0 {
-			r.bare = fmt.Sprintf("%s (%.2fx)", others[i], best.each/others[i].each)
-		}
-	}
-	s.rows = append(s.rows, r)
-}
-
-// reportMemory adds a row that sets two sizes in megabytes against each other.
-func (s *runner) reportMemory(work string, target, ours, peer float64, peerName string) {
-	s.rows = append(s.rows, row{
-		work: work, ours: fmt.Sprintf("%.3g MB", ours), peer: fmt.Sprintf("%.3g MB (%s)", peer, peerName),
-		ratio: peer / ours, target: target,
-	})
-}
-
-// compare races the contenders, ours first, and reports the result.
-func (s *runner) compare(work string, target float64, contenders ...contender) {
-	timings := s.race(work, contenders...)
-	s.report(work, target, timings[0], timings[1:]...)
-}
-
-func printTable(rows []row) {
-	table := tabwriter.NewWriter(os.Stdout, 0, 0, 1, ' ', 0)
-	fmt.Fprintln(table, "\n| work\t| ours\t| fastest peer\t| ratio\t| target\t| verdict\t| bare requests |")
-	fmt.Fprintln(table, "| ---\t| ---\t| ---\t| ---\t| ---\t| ---\t| --- |")
-	for _, r := range rows {
-		var ratio, target, verdict string
-		if r.peer != "" {
-			ratio = fmt.Sprintf("%.2fx", r.ratio)
-		}
-		if r.target > 0 {
-			if target, verdict = fmt.Sprintf("%.3gx", r.target), "ok"; r.ratio < r.target || r.missed {
-				verdict = "short"
-			}
-		}
-		fmt.Fprintf(table, "| %s\t| %s\t| %s\t| %s\t| %s\t| %s\t| %s |\n", r.work, r.ours, r.peer, ratio, target, verdict, r.bare)
-	}
-	check(table.Flush())
 }

@@ -61,7 +61,8 @@ func (o operations) configMaps() ensure.ListClient[*corev1.ConfigMap, *corev1.Co
 
 // writes races ways to write the ConfigMap that next gives for a contender and a turn.
 func (o operations) writes(next func(who string, turn int) *corev1.ConfigMap) []contender {
-	flux, turn := newFlux(o.peer), 0
+	flux := newFlux(o.peer)
+	turn := 0
 	object := func(who string) *corev1.ConfigMap {
 		turn++
 		return contract.In(o.namespace, next(who, turn))
@@ -130,7 +131,8 @@ func (o operations) installed() (w workload, reinstall func()) {
 
 func (o operations) dryRun() []contender {
 	o.installed()
-	next, flux := newWorkload(o.namespace, 400, 1), newFlux(o.peer)
+	next := newWorkload(o.namespace, 400, 1)
+	flux := newFlux(o.peer)
 	return []contender{
 		{name: "kubekeep", run: func() { expect(o.install(next.typed, bundle.DryRun()).Count(ensure.Updated), 40) }},
 		{name: "Flux Diff, 16 at once", run: func() {
@@ -174,7 +176,8 @@ func (o operations) prune() []contender {
 
 func (o operations) rollBack() []contender {
 	o.installed()
-	next, refused := newWorkload(o.namespace, 400, 1), errors.New("not ready")
+	next := newWorkload(o.namespace, 400, 1)
+	refused := errors.New("not ready")
 	failing := bundle.For(bundle.Kind("ConfigMap"), ensure.ReadyWhen(func(*corev1.ConfigMap) (bool, error) { return false, refused }))
 	return []contender{{name: "kubekeep", run: func() {
 		report, _, err := bundle.Ensure(o.ctx, o.cluster, o.id(), next.typed, failing, bundle.RollbackOnError())

@@ -119,7 +119,8 @@ func createOrUpdateWith(ctx context.Context, c client.Client, desired, live clie
 // minds only their labels, which is the best case for it.
 func createOrUpdateLabels(ctx context.Context, c client.Client, objects []*unstructured.Unstructured) {
 	batch.Each(len(objects), 16, func(i int) {
-		want, live := objects[i], &unstructured.Unstructured{}
+		want := objects[i]
+		live := &unstructured.Unstructured{}
 		live.SetGroupVersionKind(want.GroupVersionKind())
 		createOrUpdateWith(ctx, c, want, live, func(bool) {})
 	})
@@ -157,3 +158,5 @@ func newFlux(c client.Client) *ssa.ResourceManager {
 	manager.SetConcurrency(16)
 	return manager
 }
+
+const fluxName = "Flux ApplyAll, no cache"

@@ -88,7 +88,8 @@ func benchShapes(s *runner) {
 			})
 		}
 		ours(ensure.Created)
-		objects, bare := slices.Concat(all...), s.bare(s.plane().Config)
+		objects := slices.Concat(all...)
+		bare := s.bare(s.plane().Config)
 		var reads []*http.Request
 		for i, objects := range all {
 			reads = append(reads, bare.reads(objects, id(i).Selector().String(), metadataOnly)...)

@@ -2,7 +2,6 @@ package main
 
 import (
 	"context"
-	"fmt"
 	"net/http"
 	"runtime"
 	"strings"
@@ -69,14 +68,7 @@ func (c *counter) settle(work func()) {
 func (s *runner) compareIdle(work string, target float64, c *counter, contenders ...contender) {
 	before := c.requests.Load()
 	s.compare(work, target, contenders...)
-	s.noteRequests(c.requests.Load()-before, "requests")
-}
-
-// noteRequests adds to the last row a count that must be zero.
-func (s *runner) noteRequests(count int64, what string) {
-	last := &s.rows[len(s.rows)-1]
-	last.ours += fmt.Sprintf(", %d %s", count, what)
-	last.missed = count > 0
+	s.noteRequests(c.requests.Load() - before)
 }
 
 // heapOf returns the megabytes that stay in use after start. The caller must still

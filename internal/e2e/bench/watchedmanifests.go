@@ -47,7 +47,7 @@ func (s *runner) benchWatchedManifest(work string, id bundle.ID, manifests []*un
 		}
 		loop := peerAt("CreateOrUpdate, cached, a loop", 1)
 		loop.run() // it starts the informers
-		s.compareIdle(work+", "+form.name, 3, &w.counter,
+		s.compareIdle(qualified(work, form.name), 3, &w.counter,
 			contender{name: "kubekeep", run: func() { expect(w.ensure(id, copies(given)), 0) }},
 			loop, peerAt("CreateOrUpdate, cached, 16 at once", 16),
 			contender{name: bareName, reference: true, run: func() { copies(given) }})

@@ -63,7 +63,8 @@ func buildObjects(namespace string, n, revision int) (objects []client.Object) {
 		switch i % 4 {
 		case 0:
 			cm := configMap(name, 4, 32)
-			cm.Data["version"], obj = fmt.Sprint(version), cm
+			cm.Data["version"] = fmt.Sprint(version)
+			obj = cm
 		case 1:
 			obj = &corev1.Secret{ObjectMeta: metav1.ObjectMeta{Name: name}, Data: map[string][]byte{"token": fmt.Append(nil, "token-", version)}}
 		case 2:
@@ -72,7 +73,8 @@ func buildObjects(namespace string, n, revision int) (objects []client.Object) {
 			obj = svc
 		default:
 			d := contract.Deployment(name)
-			d.Spec.Template.Spec.Containers[0].Image, obj = fmt.Sprint("app:", version), d
+			d.Spec.Template.Spec.Containers[0].Image = fmt.Sprint("app:", version)
+			obj = d
 		}
 		obj.SetNamespace(namespace)
 		obj.SetLabels(labels.ForApp("bench"))

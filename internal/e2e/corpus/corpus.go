@@ -1,9 +1,11 @@
-// Package corpus loads public install manifests, which are not part of the
-// repository.
+// Package corpus loads install manifests: a small application of its own, and public
+// ones, which are not part of the repository.
 package corpus
 
 import (
 	"cmp"
+	_ "embed"
+	"errors"
 	"fmt"
 	"io/fs"
 	"os"
@@ -17,28 +19,46 @@ import (
 
 // File is one application's manifest.
 type File struct {
-	Name, Path string
-	Text       []byte
-	Objects    []*unstructured.Unstructured
+	Name    string
+	Text    []byte
+	Objects []*unstructured.Unstructured
 }
 
-// Load reads the .yaml files in KUBEKEEP_MANIFESTS, or else in shared/manifests
-// beside the checkout. The working directory must be internal/e2e. With no
-// files, the error is fs.ErrNotExist.
-func Load() (files []File, err error) {
-	paths, err := filepath.Glob(filepath.Join(cmp.Or(os.Getenv("KUBEKEEP_MANIFESTS"), "../../../shared/manifests"), "*.yaml"))
+//go:embed awkward.yaml
+var awkward []byte
+
+// Own returns an application with the awkward shapes of the public ones.
+func Own() (File, error) { return parse("awkward.yaml", awkward) }
+
+// Public reads the .yaml files in KUBEKEEP_MANIFESTS, or else in shared/manifests
+// beside the checkout. The working directory must be internal/e2e.
+func Public() (files []File, err error) {
+	named := os.Getenv("KUBEKEEP_MANIFESTS")
+	paths, err := filepath.Glob(filepath.Join(cmp.Or(named, "../../../shared/manifests"), "*.yaml"))
+	if len(paths) == 0 && named == "" {
+		return nil, ErrNoPublic
+	}
 	if len(paths) == 0 {
-		return nil, fmt.Errorf("set KUBEKEEP_MANIFESTS to a directory of install manifests: %w", cmp.Or(err, fs.ErrNotExist))
+		return nil, fmt.Errorf("KUBEKEEP_MANIFESTS: no .yaml file in %s: %w", named, cmp.Or(err, fs.ErrNotExist))
 	}
 	for _, path := range paths {
-		file := File{Name: strings.TrimSuffix(filepath.Base(path), ".yaml"), Path: path}
-		if file.Text, err = os.ReadFile(path); err != nil {
+		text, err := os.ReadFile(path)
+		if err != nil {
 			return nil, err
 		}
-		if file.Objects, err = manifest.Parse(path, file.Text); err != nil {
+		file, err := parse(filepath.Base(path), text)
+		if err != nil {
 			return nil, err
 		}
 		files = append(files, file)
 	}
 	return files, nil
+}
+
+// ErrNoPublic means that no directory of public manifests is named.
+var ErrNoPublic = errors.New("KUBEKEEP_MANIFESTS names no directory of public install manifests")
+
+func parse(filename string, text []byte) (File, error) {
+	objects, err := manifest.Parse(filename, text)
+	return File{Name: strings.TrimSuffix(filename, ".yaml"), Text: text, Objects: objects}, err
 }

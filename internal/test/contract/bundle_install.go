@@ -96,7 +96,8 @@ deleted ConfigMap gone
 			require.ErrorIs(t, err, ensure.ErrNotOwned)
 		},
 		"bad input is refused before the first write": func(t *testing.T, b Backend) {
-			badLabel, repeated := Deployment("web"), Deployment("web")
+			badLabel := Deployment("web")
+			repeated := Deployment("web")
 			repeated.Spec.Template.Spec.Containers[0].Env[1].Name = "A"
 			badLabel.Labels = map[string]string{"k": "a b"}
 			for want, bad := range map[string]ensure.Object{
@@ -211,10 +212,12 @@ func rollback(t *testing.T, b Backend) {
 	b.Install(t, original, Summary(4, 0, 0, 0))
 	foreign, err := b.ConfigMaps().Create(t.Context(), ConfigMap("adopted", "k", "theirs"), metav1.CreateOptions{FieldManager: "them"})
 	require.NoError(t, err)
-	web, parent := Read(t, b.Deployments(), "web"), Read(t, b.ConfigMaps(), "kubekeep.app")
+	web := Read(t, b.Deployments(), "web")
+	parent := Read(t, b.ConfigMaps(), "kubekeep.app")
 
 	next := Deployment("web")
-	next.Spec.Template.Spec.Containers[0].Image, next.Spec.Template.Spec.Containers[0].Env = "app:2", nil
+	next.Spec.Template.Spec.Containers[0].Image = "app:2"
+	next.Spec.Template.Spec.Containers[0].Env = nil
 	ctx, cancel := context.WithCancel(t.Context())
 	defer cancel()
 	report, cleanup, err := bundle.Ensure(ctx, b.Bundles, b.ID(), Objects{

@@ -112,9 +112,11 @@ func rivals() map[string]func(*testing.T, Backend) {
 					})
 				}
 				callers.Wait()
-				winner, loser := versions[0], versions[1]
+				winner := versions[0]
+				loser := versions[1]
 				if Read(t, b.ConfigMaps(), "a").Data["v"] == "2" {
-					winner, loser = loser, winner
+					winner = versions[1]
+					loser = versions[0]
 				}
 				b.Gone(t, loser[2])
 				b.Install(t, winner, Summary(0, 0, 3, 0), bundle.Prune())

@@ -157,7 +157,8 @@ func Must[T ensure.Object](t testing.TB, c ensure.Client[T], desired T, want ens
 // Quiet requires that ensuring desired takes one read and no write.
 func Quiet[T ensure.Object](t testing.TB, spy *Spy[T], desired T, opts ...ensure.Option) T {
 	t.Helper()
-	reads, writes := spy.Reads.Load(), spy.Writes.Load()
+	reads := spy.Reads.Load()
+	writes := spy.Writes.Load()
 	result := Must(t, spy, desired, ensure.Unchanged, opts...)
 	require.Equal(t, writes, spy.Writes.Load(), "writes")
 	require.Equal(t, reads+1, spy.Reads.Load(), "reads")

@@ -90,12 +90,14 @@ func Meaning() map[string]func(*testing.T, Backend) {
 			require.Empty(t, Must(t, roles, role, ensure.Updated).Object.Rules)
 		},
 		"a 900 KiB ConfigMap has no copy in an annotation": func(t *testing.T, b Backend) {
-			c, big := b.ConfigMaps(), ConfigMap("big", "k", strings.Repeat("<x>\n", 900<<8))
+			c := b.ConfigMaps()
+			big := ConfigMap("big", "k", strings.Repeat("<x>\n", 900<<8))
 			require.Less(t, len(fmt.Sprint(Must(t, c, big, ensure.Created).Object.Annotations)), 100)
 			Quiet(t, c, big)
 		},
 		"text that YAML would mangle is stored as given": func(t *testing.T, b Backend) {
-			c, odd := b.ConfigMaps(), ConfigMap("odd", "k", "a\u0085b\x7f\x00\u2028\ufeff\uffff😀\\/\t ")
+			c := b.ConfigMaps()
+			odd := ConfigMap("odd", "k", "a\u0085b\x7f\x00\u2028\ufeff\uffff😀\\/\t ")
 			require.Equal(t, odd.Data, Must(t, c, odd, ensure.Created).Object.Data)
 			Quiet(t, c, odd)
 		},

@@ -40,7 +40,8 @@ func Claim(name string, mode corev1.PersistentVolumeAccessMode) *corev1.Persiste
 func Options() map[string]func(*testing.T, Backend) {
 	return map[string]func(*testing.T, Backend){
 		"Initial keeps replicas after a scale": func(t *testing.T, b Backend) {
-			c, initial := b.Deployments(), ensure.Initial("spec.replicas")
+			c := b.Deployments()
+			initial := ensure.Initial("spec.replicas")
 			Must(t, c, Deployment("web"), ensure.Created, initial)
 			Edit(t, c, "web", func(d *appsv1.Deployment) { d.Spec.Replicas = new(int32(7)) })
 			Quiet(t, c, Deployment("web"), initial)
@@ -56,7 +57,8 @@ func Options() map[string]func(*testing.T, Backend) {
 			require.EqualValues(t, 9, *Must(t, c, Deployment("web"), ensure.Updated, initial).Object.Spec.Replicas)
 		},
 		"Initial keeps a flag that was cleared and a count that was set to 0": func(t *testing.T, b Backend) {
-			c, initial := b.Deployments(), ensure.Initial("spec.paused", "spec.minReadySeconds")
+			c := b.Deployments()
+			initial := ensure.Initial("spec.paused", "spec.minReadySeconds")
 			paused := Deployment("web")
 			paused.Spec.Paused = true
 			paused.Spec.MinReadySeconds = 5
@@ -68,7 +70,8 @@ func Options() map[string]func(*testing.T, Backend) {
 			Quiet(t, c, paused, initial)
 		},
 		"Initial keeps a password, and sets it again when it is absent": func(t *testing.T, b Backend) {
-			c, initial := b.Secrets(), ensure.Initial("stringData.db.password")
+			c := b.Secrets()
+			initial := ensure.Initial("stringData.db.password")
 			Must(t, c, Secret("s", "db.password", "first"), ensure.Created, initial)
 			Quiet(t, c, Secret("s", "db.password", "second"), initial)
 			result := Must(t, c, Secret("s", "db.password", "third", "user", "u"), ensure.Updated, ensure.Initial(`data["db.password"]`))
@@ -78,8 +81,10 @@ func Options() map[string]func(*testing.T, Backend) {
 			require.Equal(t, "fourth", string(result.Object.Data["db.password"]))
 		},
 		"TakeOver drops an old key and keeps finalizers and status": func(t *testing.T, b Backend) {
-			c, old := b.Deployments(), Deployment("web")
-			old.Labels, old.Finalizers = labels.Set{"old": "x"}, []string{"example.com/hold"}
+			c := b.Deployments()
+			old := Deployment("web")
+			old.Labels = labels.Set{"old": "x"}
+			old.Finalizers = []string{"example.com/hold"}
 			live, err := c.Create(t.Context(), old, metav1.CreateOptions{FieldManager: "v1"})
 			require.NoError(t, err)
 			require.NoError(t, b.MarkReady(live))
@@ -97,7 +102,8 @@ func Options() map[string]func(*testing.T, Backend) {
 			require.Equal(t, map[string]string{"new": "1"}, Must(t, c, ConfigMap("a", "new", "1"), ensure.Updated).Object.Data)
 		},
 		"RequireLabels": func(t *testing.T, b Backend) {
-			c, mine := b.ConfigMaps(), labels.Set{"app": "shop"}
+			c := b.ConfigMaps()
+			mine := labels.Set{"app": "shop"}
 			Must(t, c, ConfigMap("a"), ensure.Created, ensure.RequireLabels(mine))
 			_, _, err := Ensure(t.Context(), c, Owner, ConfigMap("a", "k", "v"), ensure.RequireLabels(mine))
 			require.ErrorIs(t, err, ensure.ErrNotOwned)
@@ -106,7 +112,8 @@ func Options() map[string]func(*testing.T, Backend) {
 		},
 		"ControlledBy": func(t *testing.T, b Backend) {
 			c := b.ConfigMaps()
-			parent, rival := Must(t, c, ConfigMap("parent"), ensure.Created).Object, Must(t, c, ConfigMap("rival"), ensure.Created).Object
+			parent := Must(t, c, ConfigMap("parent"), ensure.Created).Object
+			rival := Must(t, c, ConfigMap("rival"), ensure.Created).Object
 			require.True(t, metav1.IsControlledBy(Must(t, c, ConfigMap("a"), ensure.Created, ensure.ControlledBy(parent)).Object, parent))
 			Quiet(t, c, ConfigMap("a"), ensure.ControlledBy(parent))
 			_, _, err := Ensure(t.Context(), c, Owner, ConfigMap("a"), ensure.ControlledBy(rival))
@@ -116,7 +123,8 @@ func Options() map[string]func(*testing.T, Backend) {
 			require.ErrorContains(t, err, "can control only objects that name its namespace")
 		},
 		"RecreateIfImmutable replaces a roleRef and a Job template": func(t *testing.T, b Backend) {
-			c, recreate := spyOn(b, b.Client.RbacV1().RoleBindings(b.Namespace)), ensure.RecreateIfImmutable()
+			c := spyOn(b, b.Client.RbacV1().RoleBindings(b.Namespace))
+			recreate := ensure.RecreateIfImmutable()
 			binding := &rbacv1.RoleBinding{ObjectMeta: metav1.ObjectMeta{Name: "b"}, RoleRef: rbacv1.RoleRef{APIGroup: rbacv1.GroupName, Kind: "Role", Name: "old"}}
 			first := Must(t, c, binding, ensure.Created).Object
 			binding.RoleRef.Name = "new"
@@ -152,7 +160,8 @@ func Options() map[string]func(*testing.T, Backend) {
 			}
 		},
 		"a recreate keeps Initial values, even if the caller gives up": func(t *testing.T, b Backend) {
-			c, initial := b.Secrets(), ensure.Initial("data.password")
+			c := b.Secrets()
+			initial := ensure.Initial("data.password")
 			frozen := Secret("s", "password", "first", "user", "a")
 			frozen.Immutable = new(true)
 			Must(t, c, frozen, ensure.Created, initial)
@@ -193,7 +202,8 @@ func Options() map[string]func(*testing.T, Backend) {
 			require.True(t, apierrors.IsServiceUnavailable(err), err)
 		},
 		"Events, without a Secret's values": func(t *testing.T, b Backend) {
-			c, recorder := b.Secrets(), record.NewFakeRecorder(10)
+			c := b.Secrets()
+			recorder := record.NewFakeRecorder(10)
 			events := ensure.Events(recorder, Deployment("web"))
 			Must(t, c, Secret("s", "k", "1"), ensure.Created, events, ensure.DryRun())
 			Must(t, c, Secret("s", "k", "1"), ensure.Created, events)

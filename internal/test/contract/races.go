@@ -36,7 +36,8 @@ func oneWinner(option ensure.Option) func(*testing.T, Backend) {
 			})
 		}
 		callers.Wait()
-		created, stored := 0, Read(t, c, "s")
+		created := 0
+		stored := Read(t, c, "s")
 		for _, result := range results {
 			require.Equal(t, stored.Data, result.Object.Data)
 			if result.Action == ensure.Created {
@@ -130,7 +131,8 @@ func Races() map[string]func(*testing.T, Backend) {
 			Read(t, c, "a")
 		},
 		"Cached makes no request while nothing changes": func(t *testing.T, b Backend) {
-			c, desired := b.ConfigMaps(), ConfigMap("a", "k", "v")
+			c := b.ConfigMaps()
+			desired := ConfigMap("a", "k", "v")
 			desired.BinaryData = map[string][]byte{"b": {1}}
 			cached, store := staleCache(b, c)
 			require.NoError(t, store.Add(Must(t, cached, desired, ensure.Created).Object))

@@ -52,17 +52,20 @@ func Server() map[string]func(*testing.T, Backend) {
 		"status has its own subresource and no generation": func(t *testing.T, b Backend) {
 			c := b.Client.AppsV1().Deployments(b.Namespace)
 			live := Must(t, c, Deployment("web"), ensure.Created).Object
-			live.Spec.Paused, live.Status.Replicas = true, 1
+			live.Spec.Paused = true
+			live.Status.Replicas = 1
 			live, err := c.UpdateStatus(t.Context(), live, metav1.UpdateOptions{})
 			require.NoError(t, err)
 			require.Equal(t, []any{false, int32(1), int64(1)}, []any{live.Spec.Paused, live.Status.Replicas, live.Generation})
-			live.Spec.Paused, live.Status.Replicas = true, 2
+			live.Spec.Paused = true
+			live.Status.Replicas = 2
 			live, err = c.Update(t.Context(), live, metav1.UpdateOptions{})
 			require.NoError(t, err)
 			require.Equal(t, []any{true, int32(1), int64(2)}, []any{live.Spec.Paused, live.Status.Replicas, live.Generation})
 		},
 		"a watch resumes from a list and follows its selector": func(t *testing.T, b Backend) {
-			c, selection := b.Client.CoreV1().ConfigMaps(b.Namespace), metav1.ListOptions{LabelSelector: "app=a"}
+			c := b.Client.CoreV1().ConfigMaps(b.Namespace)
+			selection := metav1.ListOptions{LabelSelector: "app=a"}
 			label := func(app string) {
 				Edit(t, c, "a", func(cm *corev1.ConfigMap) { cm.Labels = map[string]string{"app": app} })
 			}

@@ -100,7 +100,8 @@ func Waits() map[string]func(*testing.T, Backend) {
 			require.ErrorContains(t, <-done, "it was deleted")
 		},
 		"a finalizer holds a deletion, and is named": func(t *testing.T, b Backend) {
-			c, held := b.ConfigMaps(), ConfigMap("a")
+			c := b.ConfigMaps()
+			held := ConfigMap("a")
 			held.Finalizers = []string{"example.com/hold"}
 			Must(t, c, held, ensure.Created)
 			ctx, cancel := context.WithCancel(t.Context())
