@@ -3,8 +3,10 @@ package ensure_test
 import (
 	"context"
 	"crypto/rand"
+	"errors"
 	"fmt"
 
+	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/client-go/informers"
@@ -17,7 +19,10 @@ import (
 func ExampleEnsure() {
 	configMaps := fake.NewClientset().CoreV1().ConfigMaps("shop")
 	for _, colour := range []string{"green", "green", "blue"} {
-		desired := &corev1.ConfigMap{ObjectMeta: metav1.ObjectMeta{Name: "settings"}, Data: map[string]string{"colour": colour}}
+		desired := &corev1.ConfigMap{
+			ObjectMeta: metav1.ObjectMeta{Name: "settings"},
+			Data:       map[string]string{"colour": colour},
+		}
 		result, _, err := ensure.Ensure(context.Background(), configMaps, "my-app", desired)
 		fmt.Println(result.Action, result.Changed, err)
 	}
@@ -55,4 +60,42 @@ func ExampleCached() {
 	// Output:
 	// created <nil>
 	// unchanged <nil>
+}
+
+func ExampleEnsure_droppedField() {
+	ctx := context.Background()
+	deployments := ensuretest.New().Client.AppsV1().Deployments("shop")
+	for _, account := range []string{"web", ""} {
+		desired := &appsv1.Deployment{ObjectMeta: metav1.ObjectMeta{Name: "web"}}
+		desired.Spec.Template.Spec.ServiceAccountName = account
+		result, _, err := ensure.Ensure(ctx, deployments, "my-app", desired)
+		if err != nil {
+			panic(err)
+		}
+		fmt.Printf("%s, account %q\n", result.Action, result.Object.Spec.Template.Spec.ServiceAccountName)
+	}
+	// Output:
+	// created, account "web"
+	// updated, account ""
+}
+
+func ExampleReadiness() {
+	deployment := &appsv1.Deployment{
+		ObjectMeta: metav1.ObjectMeta{Name: "web", Generation: 1},
+		Spec:       appsv1.DeploymentSpec{Replicas: new(int32(3))},
+		Status:     appsv1.DeploymentStatus{ObservedGeneration: 1, Replicas: 3, UpdatedReplicas: 3, AvailableReplicas: 1},
+	}
+	pending, err := ensure.Readiness(deployment)
+	switch {
+	case errors.Is(err, ensure.ErrFailed):
+		fmt.Println("it will never be ready:", err)
+	case err != nil:
+		panic(err)
+	case pending != "":
+		fmt.Println(pending)
+	default:
+		fmt.Println("ready")
+	}
+	// Output:
+	// not ready: Available: 1/3
 }

@@ -10,7 +10,6 @@ import (
 	"k8s.io/apimachinery/pkg/util/yaml"
 
 	"github.com/kubekeep/kubekeep/ensure"
-	"github.com/kubekeep/kubekeep/internal/test/contract"
 )
 
 func TestReadiness(t *testing.T) {
@@ -73,10 +72,4 @@ func TestAFailedRolloutIsPendingOnlyJustAfterAWrite(t *testing.T) {
 	}
 	require.NoError(t, writtenAt(time.Now()))
 	require.ErrorIs(t, writtenAt(time.Now().Add(-time.Hour)), ensure.ErrFailed)
-}
-
-func ExampleReadiness() {
-	pending, err := ensure.Readiness(contract.Deployment("web"))
-	fmt.Println(pending, err)
-	// Output: not ready: Replicas: 0/2 <nil>
 }

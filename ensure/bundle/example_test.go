@@ -4,25 +4,23 @@ import (
 	"context"
 	"fmt"
 
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/kubekeep/kubekeep/ensure"
 	"github.com/kubekeep/kubekeep/ensure/bundle"
 	"github.com/kubekeep/kubekeep/ensure/ensuretest"
-	"github.com/kubekeep/kubekeep/ensure/manifest"
 )
 
 func Example() {
 	ctx := context.Background()
-	cluster := ensuretest.New().Bundles // or bundle.Connect(restConfig)
+	cluster := ensuretest.New().Bundles // in memory; bundle.Connect(restConfig) gives a real one
 	id := bundle.ID{Namespace: "shop", Name: "storefront"}
-	objects, err := manifest.Parse("app.yaml", []byte(`
-{apiVersion: v1, kind: ConfigMap, metadata: {name: settings}}
----
-{apiVersion: v1, kind: ServiceAccount, metadata: {name: web}}
-`))
-	if err != nil {
-		panic(err)
-	}
-	for _, release := range []int{2, 1} {
-		report, _, err := bundle.Ensure(ctx, cluster, id, objects[:release], bundle.Prune())
+	settings := &corev1.ConfigMap{ObjectMeta: metav1.ObjectMeta{Name: "settings"}}
+	account := &corev1.ServiceAccount{ObjectMeta: metav1.ObjectMeta{Name: "web"}}
+
+	for _, release := range [][]ensure.Object{{settings, account}, {settings}} {
+		report, _, err := bundle.Ensure(ctx, cluster, id, release, bundle.Prune())
 		if err != nil {
 			panic(err)
 		}
@@ -34,4 +32,21 @@ func Example() {
 	// 2 created, 0 updated, 0 unchanged, 0 deleted
 	// deleted ServiceAccount shop/web
 	// 0 created, 0 updated, 1 unchanged, 1 deleted
+}
+
+func ExampleReport_Condition() {
+	ctx := context.Background()
+	cluster := ensuretest.New().Bundles
+	id := bundle.ID{Namespace: "shop", Name: "storefront"}
+	claim := &corev1.PersistentVolumeClaim{ObjectMeta: metav1.ObjectMeta{Name: "data"}}
+
+	report, _, err := bundle.Ensure(ctx, cluster, id, []ensure.Object{claim})
+	condition := report.Condition("Ready", 1) // for meta.SetStatusCondition
+	fmt.Println(condition.Status, condition.Reason, err)
+	if live, found := bundle.Live(report, claim); found {
+		fmt.Println(live.Namespace, live.Name)
+	}
+	// Output:
+	// False Pending <nil>
+	// shop data
 }

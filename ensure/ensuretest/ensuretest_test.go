@@ -1,12 +1,9 @@
 package ensuretest_test
 
 import (
-	"context"
-	"fmt"
 	"testing"
 
 	"github.com/stretchr/testify/require"
-	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime/schema"
@@ -43,16 +40,4 @@ func TestAKindIsServedOnceItIsAdded(t *testing.T) {
 	require.NoError(t, err)
 	widget := contract.Parse(t, "{apiVersion: example.com/v1, kind: Widget, metadata: {name: a}}")
 	contract.Must(t, ensure.Dynamic(c.Dynamic.Resource(mapping.Resource)), widget, ensure.Created)
-}
-
-func Example() {
-	cluster := ensuretest.New()
-	desired := &corev1.ConfigMap{ObjectMeta: metav1.ObjectMeta{Name: "settings"}}
-	for range 3 {
-		if _, _, err := ensure.Ensure(context.Background(), cluster.Client.CoreV1().ConfigMaps("shop"), "my-app", desired); err != nil {
-			panic(err)
-		}
-	}
-	fmt.Println(cluster.Writes())
-	// Output: [apply configmaps shop/settings]
 }

@@ -23,6 +23,30 @@ func read(t *testing.T, path ...string) string {
 	return string(data)
 }
 
+func write(t *testing.T, text string, path ...string) {
+	t.Helper()
+	require.NoError(t, os.MkdirAll(filepath.Dir(filepath.Join(path...)), 0o750))
+	require.NoError(t, os.WriteFile(filepath.Join(path...), []byte(text), 0o600))
+}
+
+// copyOfLibrary returns a directory with the library's module, and no history.
+func copyOfLibrary(t *testing.T) string {
+	dir := t.TempDir()
+	require.NoError(t, fs.WalkDir(os.DirFS(repositoryRoot), ".", func(path string, entry fs.DirEntry, err error) error {
+		left := path == ".git" || path == "internal/e2e"
+		switch {
+		case err != nil:
+			return err
+		case left && entry.IsDir():
+			return fs.SkipDir
+		case !left && entry.Type().IsRegular():
+			write(t, read(t, repositoryRoot, path), dir, path)
+		}
+		return nil
+	}))
+	return dir
+}
+
 func goBlocks(t *testing.T, page string) (blocks []string) {
 	for _, match := range regexp.MustCompile("(?s)```go\n(.*?)```").FindAllStringSubmatch(read(t, repositoryRoot, page), -1) {
 		blocks = append(blocks, match[1])
@@ -30,7 +54,16 @@ func goBlocks(t *testing.T, page string) (blocks []string) {
 	return blocks
 }
 
-// The README's code runs in a module outside the checkout. Every other module
+// portableExamples need nothing internal, and between them use each public package.
+var portableExamples = []string{
+	"ensure/bundle/watch_example_test.go",
+	"ensure/manifest/example_test.go",
+	"ensure/operator/example_test.go",
+	"lifecycle/admission/handlers_example_test.go",
+	"lifecycle/leader/example_test.go",
+}
+
+// The README's code and some examples run in a module outside the checkout. Every other module
 // comes from the local cache, so nothing goes over the network.
 func TestANewModuleCanUseTheLibrary(t *testing.T) {
 	require.NotContains(t, read(t, repositoryRoot, "go.mod"), "replace")
@@ -40,24 +73,11 @@ func TestANewModuleCanUseTheLibrary(t *testing.T) {
 		command.Env = append(os.Environ(), env...)
 		return run(t, command)
 	}
-	write := func(text string, path ...string) {
-		require.NoError(t, os.MkdirAll(filepath.Dir(filepath.Join(path...)), 0o750))
-		require.NoError(t, os.WriteFile(filepath.Join(path...), []byte(text), 0o600))
-	}
 	cache := strings.TrimSpace(in("", nil, "go", "env", "GOMODCACHE"))
 	cached := "file://" + filepath.Join(cache, "cache", "download")
 
-	repository := t.TempDir()
+	repository := copyOfLibrary(t)
 	proxy := t.TempDir()
-	require.NoError(t, fs.WalkDir(os.DirFS(repositoryRoot), ".", func(path string, entry fs.DirEntry, err error) error {
-		if (path == ".git" && entry.IsDir()) || path == "internal/e2e" {
-			return fs.SkipDir
-		}
-		if err == nil && path != ".git" && entry.Type().IsRegular() {
-			write(read(t, repositoryRoot, path), repository, path)
-		}
-		return err
-	}))
 	git := []string{"GIT_ALLOW_PROTOCOL=file", "GIT_CONFIG_GLOBAL=" + os.DevNull, "GIT_CONFIG_COUNT=3",
 		"GIT_CONFIG_KEY_0=url.file://" + repository + ".insteadOf", "GIT_CONFIG_VALUE_0=https://" + module,
 		"GIT_CONFIG_KEY_1=user.name", "GIT_CONFIG_VALUE_1=test", "GIT_CONFIG_KEY_2=user.email", "GIT_CONFIG_VALUE_2=test@example.com"}
@@ -75,18 +95,23 @@ func TestANewModuleCanUseTheLibrary(t *testing.T) {
 				env = append(env, "GONOPROXY="+module)
 			} else {
 				files := filepath.Join(proxy, module, "@v", version)
-				write(read(t, repository, "go.mod"), files+".mod")
-				write(`{"Version": "`+version+`"}`, files+".info")
+				write(t, read(t, repository, "go.mod"), files+".mod")
+				write(t, `{"Version": "`+version+`"}`, files+".info")
 				in(repository, git, "git", "archive", "--format=zip", "--prefix="+module+"@"+version+"/", "-o", files+".zip", "HEAD")
 			}
 			user := t.TempDir()
 			blocks := goBlocks(t, "README.md")
-			require.Len(t, blocks, 2)
-			write("module example.com/user\n\ngo 1.26.0\n\nrequire "+module+" "+version+"\n", user, "go.mod")
-			write(blocks[0], user, "main.go")
-			write(blocks[1], user, "main_test.go")
+			write(t, "module example.com/user\n\ngo 1.26.0\n\nrequire "+module+" "+version+"\n", user, "go.mod")
+			write(t, blocks[0], user, "main.go")
+			write(t, blocks[1], user, "main_test.go")
 			require.True(t, strings.HasSuffix(in(user, env, "go", "run", "."), "created\nunchanged\n"))
 			require.Contains(t, in(user, env, "go", "test", "-v", "."), "--- PASS")
+
+			for i, example := range portableExamples {
+				dir := fmt.Sprint("example", i)
+				write(t, read(t, repositoryRoot, example), user, dir, "example_test.go")
+				require.Contains(t, in(user, env, "go", "test", "-v", "-vet=off", "./"+dir), "--- PASS: Example", example)
+			}
 		})
 	}
 }

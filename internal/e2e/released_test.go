@@ -24,17 +24,24 @@ const formatV1Commit = "020b50a"
 // released is a program built on that release.
 type released string
 
-func buildReleased(t *testing.T) released {
+// unpackReleased puts these paths of that release into dir, or else all of it.
+func unpackReleased(t *testing.T, dir string, paths ...string) {
 	t.Helper()
-	archive, err := exec.CommandContext(t.Context(), "git", "-C", repositoryRoot, "archive", formatV1Commit).Output()
+	args := append([]string{"-C", repositoryRoot, "archive", formatV1Commit}, paths...)
+	archive, err := exec.CommandContext(t.Context(), "git", args...).Output()
 	if err != nil {
 		require.Empty(t, os.Getenv("CI"), "this checkout lacks commit %s: %v", formatV1Commit, err)
 		skip(t, fmt.Errorf("this checkout lacks commit %s: %w", formatV1Commit, err))
 	}
-	dir := t.TempDir()
 	unpack := exec.CommandContext(t.Context(), "tar", "-x", "-C", dir)
 	unpack.Stdin = bytes.NewReader(archive)
 	run(t, unpack)
+}
+
+func buildReleased(t *testing.T) released {
+	t.Helper()
+	dir := t.TempDir()
+	unpackReleased(t, dir)
 	require.NoError(t, os.CopyFS(filepath.Join(dir, "v1"), os.DirFS("testdata/v1")))
 	binary := filepath.Join(dir, "program")
 	run(t, exec.CommandContext(t.Context(), "go", "build", "-C", dir, "-o", binary, "./v1"))
@@ -142,4 +149,13 @@ func TestAStatusSettlesBesideAReplicaOfFormatV1(t *testing.T) {
 			require.Len(t, s.live().GetAnnotations(), 1)
 		})
 	}
+}
+
+// Each example comes with that release's test, which pins what it prints.
+func TestExamplesOfTheFirstReleaseRunOnThisOne(t *testing.T) {
+	dir := copyOfLibrary(t)
+	require.NoError(t, os.RemoveAll(filepath.Join(dir, "examples")))
+	unpackReleased(t, dir, "examples", "internal/demo", "internal/hooktest")
+	out := run(t, exec.CommandContext(t.Context(), "go", "test", "-C", dir, "-vet=off", "./examples/..."))
+	require.Equal(t, 8, strings.Count(out, "ok  "), out)
 }
