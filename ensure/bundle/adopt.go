@@ -61,7 +61,7 @@ func (op *operation) predecessorsOn(live object.Object) (managers []string) {
 // needsLabel reports whether the call takes in an object that it does not otherwise write:
 // a hook that rests, or a CreateOnly child, which the watch would never show.
 func (in *install) needsLabel(m *member) bool {
-	if m.live == nil || m.job.Settings.DryRun || (!m.resting && in.family == nil) {
+	if m.live == nil || m.job.Settings.DryRun || (!m.leftAlone && in.family == nil) {
 		return false
 	}
 	return m.live.GetLabels()[memberLabel] != in.applySet && m.job.Guard(m.live) == nil

@@ -149,7 +149,8 @@ func (in *install) converge(ctx context.Context) error {
 	if err := in.write(ctx); err != nil {
 		return err
 	}
-	if slices.ContainsFunc(in.members, (*member).undecided) { // what it replaces must stay until it is written
+	heldBack := !in.allWritten || slices.ContainsFunc(in.members, (*member).undecided)
+	if heldBack { // what a later wave replaces must stay until that has had its turn
 		return nil
 	}
 	in.pruning = true
@@ -167,9 +168,9 @@ func (in *install) checkChildren() error {
 		case !slices.Contains(in.family.Kinds, gvk) && !m.hook.never:
 			m.fail(fmt.Errorf("its kind is not declared; add %s %s to the call of Children", gvk.GroupVersion(), gvk.Kind))
 		case m.hook.never:
-		case m.hook.installOnly() || m.hook.upgradeOnly():
+		case m.hook.forOneEvent():
 			m.fail(errors.New("a child set cannot tell an install from an upgrade; give the hook both events, or none"))
-		case hasTTL(m):
+		case m.hasTTL():
 			m.fail(errors.New("a Job with ttlSecondsAfterFinished would run again each time that it expires; drop that field"))
 		}
 	}

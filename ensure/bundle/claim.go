@@ -1,6 +1,7 @@
 package bundle
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -245,12 +246,12 @@ func (op *operation) release(ctx context.Context, change func(*record)) error {
 	return nil
 }
 
-// yield releases the claim for a wait. It leaves word if the call will then prune or
-// may roll back, so that a call with other objects knows to supersede it.
+// yield releases the claim for a wait. It leaves word if the call may then write, prune or
+// roll back, so that a call with other objects knows to supersede it.
 func (op *operation) yield(ctx context.Context) error {
 	return op.release(ctx, func(r *record) {
 		if op.intent != nil {
-			r.waiter = op.intent()
+			r.waiter = cmp.Or(op.intent(), r.waiter)
 		}
 	})
 }

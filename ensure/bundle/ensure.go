@@ -3,7 +3,6 @@ package bundle
 import (
 	"context"
 	"errors"
-	"maps"
 	"slices"
 	"sync"
 
@@ -67,8 +66,8 @@ type install struct {
 	bodiesDigest string
 	// installing means that this is the bundle's first install, or the rest of it.
 	installing bool
-	// baseline means that upgrade hooks are only noted.
-	baseline bool
+	// skipsUpgradeHooks means that their bodies are only recorded, as the bundle is new.
+	skipsUpgradeHooks bool
 	// allWritten is set once every wave is.
 	allWritten bool
 	// wanted holds the places of the located members.
@@ -134,9 +133,7 @@ func (in *install) runOnServer(ctx context.Context) error {
 	if err := in.complete(in.located); err != nil {
 		return err
 	}
-	if in.options.prune || in.options.rollback {
-		in.intent = in.namesDigest
-	}
+	in.intent = in.waiterDigest
 	in.atRelease = in.noteProgress
 	if len(in.late) > 0 || len(wavesOf(in.located)) > 1 {
 		in.bodiesDigest = in.digestBodies()
@@ -176,7 +173,7 @@ func (in *install) installedByAnother(ctx context.Context) bool {
 	twin.wanted = in.wanted
 	twin.bodiesDigest = in.bodiesDigest
 	twin.readsAllPlaces = true
-	for _, m := range in.members {
+	for _, m := range in.located {
 		twin.located = append(twin.located, new(*m))
 	}
 	twin.members = twin.located
@@ -190,8 +187,10 @@ func (in *install) installedByAnother(ctx context.Context) bool {
 	}
 	in.stale = twin.stale
 	in.shared = true
+	in.installing = false
 	for i, m := range in.located {
 		if m.undecided() {
+			twin.located[i].wave = m.wave // a hook's may be another once the bundle is installed
 			*m = *twin.located[i]
 		}
 	}
@@ -210,7 +209,7 @@ func (in *install) giveUp(ctx context.Context, cause error) error {
 	case in.options.dryRun || errors.Is(cause, ErrSuperseded):
 	case in.options.rollback && in.needsUndoing():
 		err = in.rollBack(ctx)
-	case in.waits > 0 && !in.claim.held() && !maps.Equal(in.withRuns(in.record.ran), in.record.ran):
+	case in.waits > 0 && !in.claim.held() && in.hasRunsToRecord():
 		err = in.noteFailedRuns(ctx)
 	case in.waits > 0 && !in.claim.held():
 		err = in.peekForSuccessor(ctx)

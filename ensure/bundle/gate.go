@@ -131,6 +131,9 @@ func (g *gate) refresh(ctx context.Context) {
 // from starting.
 func (g *gate) remove(ctx context.Context) error {
 	var unawaited []*member
+	// A later read may show more, but too late for the order.
+	first := g.found
+	unread := func() error { return cmp.Or(g.found.failure(), first.failure()) }
 	order := deleteOrder(g.doomed)
 	for i, at := range order {
 		stage := filter(g.doomed, at.has)
@@ -138,8 +141,8 @@ func (g *gate) remove(ctx context.Context) error {
 			return err
 		}
 		// Their operator, or their conversion webhook, must stay for what could not be read.
-		if at.tier == customResources && g.found.cannotRead(isCustom) {
-			return g.found.failure()
+		if at.tier == customResources && (first.cannotRead(isCustom) || g.found.cannotRead(isCustom)) {
+			return unread()
 		}
 		unawaited = append(unawaited, stage...)
 		endsWave := i+1 < len(order) && order[i+1].wave != at.wave
@@ -162,7 +165,7 @@ func (g *gate) remove(ctx context.Context) error {
 			return err
 		}
 	}
-	return g.found.failure()
+	return unread()
 }
 
 func isCustom(at resource.Place) bool { return !kinds.BuiltIn(at.GroupVersionKind) }

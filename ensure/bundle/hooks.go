@@ -38,13 +38,16 @@ type hook struct {
 
 func (h hook) isHook() bool { return h.install != mainPhase || h.upgrade != mainPhase }
 
+func (h hook) forOneEvent() bool { return h.installOnly() || h.upgradeOnly() }
+
 func (h hook) installOnly() bool { return h.isHook() && h.upgrade == mainPhase }
 
 func (h hook) upgradeOnly() bool { return h.isHook() && h.install == mainPhase }
 
-// wave returns that of an object for which isHook holds.
+// wave returns the wave of a hook. One for both events may have another phase in each.
 func (h hook) wave(installing bool) wave {
-	if h.installOnly() || (installing && !h.upgradeOnly()) {
+	runsInThisInstall := installing && h.install != mainPhase
+	if runsInThisInstall || h.installOnly() {
 		return wave{h.install, h.weight}
 	}
 	return wave{h.upgrade, h.weight}
@@ -57,7 +60,8 @@ func hookOf(annotations map[string]string) (h hook, err error) {
 		return h, nil
 	}
 	for event := range strings.SplitSeq(strings.ToLower(text), ",") {
-		switch strings.TrimSpace(event) {
+		event = strings.TrimSpace(event)
+		switch event {
 		case "pre-install":
 			h.install = preHooks
 		case "post-install":
@@ -70,14 +74,17 @@ func hookOf(annotations map[string]string) (h hook, err error) {
 			return hook{}, nil
 		case "pre-delete", "post-delete", "pre-rollback", "post-rollback", "test", "test-success", "test-failure", "":
 		default:
-			return h, fmt.Errorf("its annotation %s has the unknown event %q", hookAnnotation, strings.TrimSpace(event))
+			return h, fmt.Errorf("its annotation %s has the unknown event %q", hookAnnotation, event)
 		}
 	}
 	h.never = !h.isHook()
-	if weight := strings.TrimSpace(annotations[weightAnnotation]); weight != "" && !h.never {
-		if h.weight, err = strconv.Atoi(weight); err != nil {
-			return h, fmt.Errorf("its annotation %s is %q, which is no whole number", weightAnnotation, weight)
-		}
+	weight := strings.TrimSpace(annotations[weightAnnotation])
+	if h.never || weight == "" {
+		return h, nil
+	}
+	h.weight, err = strconv.Atoi(weight)
+	if err != nil {
+		return h, fmt.Errorf("its annotation %s is %q, which is no whole number", weightAnnotation, weight)
 	}
 	return h, nil
 }

@@ -47,7 +47,7 @@ func (in *install) reportInSync() {
 		if m.job.Settings.CreateOnly {
 			m.change.Action = ensure.Exists
 		}
-		if m.resting {
+		if m.leftAlone {
 			m.change.Action = m.inSync
 		}
 		m.outcome = apply.Outcome{Action: m.change.Action, Object: m.live}
@@ -64,7 +64,8 @@ func (in *install) lookUp(watch *mirror.Mirror, last *lastCall) (found bool) {
 		if kind != nil {
 			m.entry = kind.Get(m.place.Namespace, m.name())
 		}
-		if kind != nil && m.entry == nil && m.runsOnce() { // the parent says whether it is missed
+		mayBeGone := m.runsOnce() && !last.leftRunning(m.identity())
+		if kind != nil && m.entry == nil && mayBeGone { // the parent says whether it is missed
 			continue
 		}
 		entry := m.entry
@@ -108,7 +109,7 @@ func (in *install) allInSync() bool {
 		}
 	}
 	for _, m := range in.located {
-		if m.resting {
+		if m.leftAlone {
 			continue
 		}
 		if m.entry == nil {
@@ -162,9 +163,9 @@ func (in *install) compare(m *member, given fingerprint.Sum) *mirror.Verdict {
 // allReady reports whether the call would wait for nothing.
 func (in *install) allReady() bool {
 	return !slices.ContainsFunc(in.located, func(m *member) bool {
-		isLater := func(other *member) bool { return other.wave.compare(m.wave) > 0 }
-		awaited := m.job.Settings.Ready != nil || m.tier == definitions || (m.runsToEnd() && slices.ContainsFunc(in.located, isLater))
-		if m.resting || !awaited {
+		isLater := func(other *member) bool { return other.wave.after(m.wave) }
+		awaited := m.job.Settings.Ready != nil || m.tier == definitions || (m.isTask() && slices.ContainsFunc(in.located, isLater))
+		if m.leftAlone || !awaited {
 			return false
 		}
 		pending, err := m.line().readiness()

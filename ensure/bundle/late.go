@@ -1,6 +1,7 @@
 package bundle
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"math"
@@ -24,7 +25,26 @@ import (
 const lateTimeout = 2 * time.Minute
 
 func (in *install) mayComeLate(m *member) bool {
-	return m.job.Settings.Retriable != nil || m.wave.compare(in.firstWave()) > 0
+	return m.job.Settings.Retriable != nil || m.wave.after(in.firstWave())
+}
+
+func (in *install) isLate(m *member) bool { return slices.Contains(in.late, m) }
+
+// checkLate finds, before the first write, the faults that need no server to be seen.
+func (in *install) checkLate(ctx context.Context) error {
+	for _, m := range filter(in.late, (*member).undecided) {
+		trial := *m
+		trial.place.Namespace = cmp.Or(m.place.Namespace, in.id.Namespace) // most kinds have one
+		err := in.buildBody(&trial)
+		if err == nil {
+			err = trial.job.Preflight(ctx, false, false)
+		}
+		m.fail(err)
+	}
+	if failures(in.late) != nil {
+		return failures(in.members)
+	}
+	return nil
 }
 
 func (in *install) writeLate(ctx context.Context, members []*member) error {
@@ -37,6 +57,9 @@ func (in *install) writeLate(ctx context.Context, members []*member) error {
 		}
 		return nil
 	}
+	if err := in.yield(ctx); err != nil { // while they are late, the parent tells rivals of them
+		return err
+	}
 	in.late = filter(in.late, func(m *member) bool { return !slices.Contains(members, m) })
 	if in.options.dryRun {
 		for _, m := range members {
@@ -48,7 +71,7 @@ func (in *install) writeLate(ctx context.Context, members []*member) error {
 	if err := in.locateLate(ctx, members); err != nil {
 		return err
 	}
-	if err := in.reclaim(ctx); err != nil {
+	if err := in.resume(ctx); err != nil {
 		return err
 	}
 	in.read(ctx, in.latePlaces.listings(resource.Typed), members)
@@ -60,11 +83,8 @@ func (in *install) writeLate(ctx context.Context, members []*member) error {
 	return in.writeStages(ctx, members)
 }
 
-// locateLate waits without the claim, and leaves the places for the next one to record.
+// locateLate waits for the members' kinds, and leaves their places for the next claim to record.
 func (in *install) locateLate(ctx context.Context, members []*member) error {
-	if err := in.yield(ctx); err != nil {
-		return err
-	}
 	in.waits++
 	mappings := map[schema.GroupVersionKind]meta.RESTMapping{}
 	for _, m := range members {
@@ -100,8 +120,8 @@ func (in *install) awaitServed(ctx context.Context, m *member) (meta.RESTMapping
 	delay := backoff.DelayFunc()
 	for tries := 1; ; tries++ {
 		mapping, err := in.cluster.api.Resolve(ctx, m.place.GroupVersionKind, true)
-		passing := meta.IsNoMatchError(err) || await.Transient(err)
-		if !passing || tries >= backoff.Steps {
+		worthRetrying := meta.IsNoMatchError(err) || await.Transient(err)
+		if !worthRetrying || tries >= backoff.Steps {
 			return mapping, err
 		}
 		if ended := await.Sleep(ctx, delay()); ended != nil {

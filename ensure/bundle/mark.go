@@ -33,7 +33,7 @@ func hasInitialValue(live object.Object) bool {
 // missingMarks returns the annotations that a Secret lacks. They are never removed, as
 // a rollback or an older replica may need them again.
 func (in *install) missingMarks(m *member) map[string]string {
-	if m.place.GroupKind() != kinds.Secret || m.job.Settings.DryRun || m.live == nil {
+	if m.place.GroupKind() != kinds.Secret || m.job.Settings.DryRun || m.live == nil || m.isLeftToOthers() {
 		return nil
 	}
 	missing := map[string]string{}

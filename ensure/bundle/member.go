@@ -45,8 +45,8 @@ type member struct {
 	mustRead bool
 	outcome  apply.Outcome
 	hook     hook
-	// resting means that it has had its one run, or is to have none, and is left as it is.
-	resting bool
+	// leftAlone means that it has had its one run, or is to have none, and is not written.
+	leftAlone bool
 	// link is for a member of a child set.
 	link link
 }

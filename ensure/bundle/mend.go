@@ -123,15 +123,43 @@ func (in *install) retryRefused(ctx context.Context) error {
 // mendFromLaterWaves is for a wave that the bundle's own webhook refuses. It writes, out of
 // turn, the existing webhook configurations of the later waves. Their workloads must wait:
 // nothing says which is the webhook's, and the others depend on this wave.
-func (in *install) mendFromLaterWaves(ctx context.Context, isHere func(*member) bool) {
-	refused := func(m *member) bool { return isHere(m) && in.refusedByOwnAdmission(ctx, m.change.Err) }
-	if in.options.dryRun || !slices.ContainsFunc(in.located, refused) {
+func (in *install) mendFromLaterWaves(ctx context.Context, members []*member) {
+	refused := filter(members, func(m *member) bool { return in.refusedByOwnAdmission(ctx, m.change.Err) })
+	if in.options.dryRun || len(refused) == 0 {
 		return
 	}
-	menders := filter(in.located, func(m *member) bool { return m.undecided() && m.live != nil && m.tier == webhooks })
+	menders := filter(in.located, func(m *member) bool { return m.undecided() && m.mayMendOutOfTurn() })
 	if in.writeStages(ctx, menders) == nil && slices.ContainsFunc(menders, (*member).written) {
-		in.writeAgain(ctx, filter(in.located, refused), true)
+		in.writeAgain(ctx, refused, true)
 	}
+}
+
+func (m *member) mayMendOutOfTurn() bool { return m.tier == webhooks && m.live != nil }
+
+// writableWithoutWaiting returns the members up to the first wave that is not in place and
+// ready, and those after it that may mend a webhook.
+func (in *install) writableWithoutWaiting() (writable []*member) {
+	blocked := false
+	for _, members := range in.byWave() {
+		if blocked {
+			members = filter(members, (*member).mayMendOutOfTurn)
+		}
+		writable = append(writable, filter(members, func(m *member) bool { return !in.isLate(m) })...)
+		blocked = blocked || slices.ContainsFunc(members, (*member).blocksNextWave)
+	}
+	return writable
+}
+
+// blocksNextWave goes by the plan.
+func (m *member) blocksNextWave() bool {
+	if m.inSync == "" || m.readErr != nil {
+		return true
+	}
+	if m.leftAlone {
+		return false
+	}
+	pending, err := m.line().readiness()
+	return pending != "" || err != nil
 }
 
 // writeAgain keeps trying for a few seconds if something has just been mended.
@@ -175,7 +203,7 @@ func (in *install) mend(ctx context.Context, refusal error) (changed bool, err e
 	if in.options.dryRun {
 		return false, nil
 	}
-	recorded := filter(in.located, func(m *member) bool {
+	recorded := filter(in.writableWithoutWaiting(), func(m *member) bool {
 		_, known := in.record.places[scopeOf(m.place)]
 		return known && !m.runsOnce() // nothing could record its run
 	})

@@ -4,13 +4,8 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"fmt"
 	"maps"
-	"net/url"
 	"slices"
-	"strings"
-
-	"k8s.io/apimachinery/pkg/runtime/schema"
 
 	"github.com/kubekeep/kubekeep/ensure"
 	"github.com/kubekeep/kubekeep/internal/apply"
@@ -19,140 +14,120 @@ import (
 	"github.com/kubekeep/kubekeep/internal/ready"
 )
 
-// Some members are written once and not kept in place: a Job that expires, and a hook for
+// Some members run once and are not kept in place: a Job that expires, and a hook for
 // installs alone or for upgrades alone. The parent records with which body each has run.
 
-// runs holds, for each such member, the digest of its body or else [due]. It is never
-// changed, only replaced.
-type runs map[identity]string
+func (m *member) hasTTL() bool { return ready.Expires(m.source, m.ref()) }
 
-// due marks a member whose run has failed or was undone.
-const due = "due"
+func (m *member) runsOnce() bool { return m.hook.forOneEvent() || m.hasTTL() }
 
-func (r runs) with(id identity, state string) runs {
-	if r[id] == state {
-		return r
-	}
-	changed := runs{id: state}
-	for other, state := range r {
-		if other != id {
-			changed[other] = state
-		}
-	}
-	return changed
-}
-
-// String gives a line "Kind.group namespace/name state" for each member.
-func (r runs) String() string {
-	var lines []string
-	for id, state := range r {
-		lines = append(lines, fmt.Sprintln(id.kind, id.namespace+"/"+url.PathEscape(id.name), state))
-	}
-	slices.Sort(lines)
-	return strings.Join(lines, "")
-}
-
-func parseRuns(text string) (r runs, _ error) {
-	for line := range strings.Lines(text) {
-		words := strings.Fields(line)
-		if len(words) != 3 {
-			return nil, fmt.Errorf("its line %q is damaged", line)
-		}
-		namespace, escaped, _ := strings.Cut(words[1], "/")
-		name, err := url.PathUnescape(escaped)
-		if err != nil {
-			return nil, fmt.Errorf("its line %q is damaged: %w", line, err)
-		}
-		if r == nil {
-			r = runs{}
-		}
-		r[identity{schema.ParseGroupKind(words[0]), namespace, name}] = words[2]
-	}
-	return r, nil
-}
-
-func hasTTL(m *member) bool { return ready.Expires(m.source, m.ref()) }
-
-func (m *member) runsOnce() bool { return m.hook.installOnly() || m.hook.upgradeOnly() || hasTTL(m) }
-
-// runsToEnd reports whether the member is a task, as opposed to what a task needs.
-func (m *member) runsToEnd() bool {
+// isTask reports whether the member runs to an end, as opposed to what a task needs.
+func (m *member) isTask() bool {
 	gk := m.place.GroupKind()
-	return gk == kinds.Job || (gk == kinds.Pod && m.hook.isHook())
+	isHookPod := gk == kinds.Pod && m.hook.isHook()
+	return gk == kinds.Job || isHookPod
 }
 
+// isRerunnable reports whether a new body means a new run, and so a new object.
+func (m *member) isRerunnable() bool { return m.isTask() && (m.hook.isHook() || m.hasTTL()) }
+
+// hasSucceeded ignores the member's ReadyWhen, which may accept a task that still runs.
 func (m *member) hasSucceeded() bool {
-	pending, err := checkOf(m)(m.live, m.place.GroupVersionKind)
-	return m.runsToEnd() && pending == "" && err == nil
+	if m.live == nil || !m.isTask() {
+		return false
+	}
+	pending, err := ready.Finished(m.live, m.place.GroupVersionKind)
+	return pending == "" && err == nil
 }
 
 func (m *member) hasFailed() bool {
-	_, err := checkOf(m)(m.live, m.place.GroupVersionKind)
-	return m.runsToEnd() && errors.Is(err, ensure.ErrFailed)
+	if m.live == nil || !m.isTask() {
+		return false
+	}
+	_, err := ready.Finished(m.live, m.place.GroupVersionKind)
+	return errors.Is(err, ensure.ErrFailed)
 }
 
 // runDigest is the same for every body of a Secret.
 func (m *member) runDigest() string { return cmp.Or(m.job.Body.PublicDigest(), "-") }
 
-// planRuns finds whether this is an install or an upgrade, and which members are to rest.
+// isMember reports whether the live object has this bundle's label.
+func (in *install) isMember(m *member) bool {
+	return m.live != nil && m.live.GetLabels()[memberLabel] == in.applySet
+}
+
+// hasPresentBody reports whether the live object was written with the given body.
+func (in *install) hasPresentBody(m *member) bool {
+	return in.isMember(m) && m.job.Body.WasWrittenTo(m.live)
+}
+
+// planRuns finds whether this is an install or an upgrade, and which members to leave alone.
 func (in *install) planRuns() {
-	if slices.ContainsFunc(in.members, func(m *member) bool { return m.hook.isHook() }) {
-		unrecorded := !in.record.exists() || in.record.deleted
-		in.installing = in.record.installing || (unrecorded && !slices.ContainsFunc(in.located, in.showsAnInstall))
-		in.baseline = unrecorded || in.installing
+	hooks := filter(in.members, func(m *member) bool { return m.hook.isHook() })
+	if len(hooks) > 0 {
+		isNew := !in.record.exists() || in.record.deleted
+		startsInstall := isNew && !slices.ContainsFunc(in.located, in.showsEarlierInstall)
+		in.installing = startsInstall || in.record.installing
+		in.skipsUpgradeHooks = isNew || in.installing
 	}
-	for _, m := range in.members {
-		if m.hook.isHook() {
-			m.wave = m.hook.wave(in.installing)
-		}
+	for _, m := range hooks {
+		m.wave = m.hook.wave(in.installing)
 	}
 	in.planRunsOf(in.located)
 }
 
-// showsAnInstall reports whether a member is there from before the bundle, as when Helm
+// showsEarlierInstall reports whether a member is there from before the bundle, as when Helm
 // installed it. What an uninstall leaves behind does not count.
-func (in *install) showsAnInstall(m *member) bool {
-	if m.live == nil || m.hook.isHook() || (in.record.deleted && m.live.GetLabels()[memberLabel] == in.applySet) {
+func (in *install) showsEarlierInstall(m *member) bool {
+	keptByDelete := in.record.deleted && in.isMember(m)
+	if m.live == nil || m.hook.isHook() || keptByDelete {
 		return false
 	}
-	return keepMark(m.live) == "" && !hasInitialValue(m.live) && !quirks.HoldsData(m.place.GroupVersionKind, m.live)
+	holdsData := hasInitialValue(m.live) || quirks.HoldsData(m.place.GroupVersionKind, m.live)
+	return !holdsData && keepMark(m.live) == ""
 }
 
 func (in *install) planRunsOf(members []*member) {
 	once := filter(members, (*member).runsOnce)
-	upgrading := false
 	for _, m := range once {
-		m.change.Reason = in.reasonToRest(m)
-		m.resting = m.change.Reason != ""
-		upgrading = upgrading || (m.hook.upgradeOnly() && !m.resting && !in.isWritten(m))
+		m.leaveAloneFor(in.reasonToLeaveAlone(m))
 	}
-	for _, m := range once {
-		// An upgrade's Job may need an account or a script that has not itself changed.
-		if upgrading && m.hook.upgradeOnly() && !m.runsToEnd() {
-			m.change.Reason = ""
-			m.resting = false
+	upgradeHooks := filter(once, func(m *member) bool { return m.hook.upgradeOnly() })
+	willBeWritten := func(m *member) bool { return !m.leftAlone && !in.hasPresentBody(m) }
+	if !slices.ContainsFunc(upgradeHooks, willBeWritten) {
+		return
+	}
+	// An upgrade's Job may need an account or a script that has not itself changed.
+	for _, m := range upgradeHooks {
+		if !m.isTask() {
+			m.leaveAloneFor("")
 		}
 	}
 }
 
-// isWritten reports whether the live object has the member's present body.
-func (in *install) isWritten(m *member) bool {
-	return m.live != nil && m.live.GetLabels()[memberLabel] == in.applySet && m.job.Body.WasWrittenTo(m.live)
+// leaveAloneFor takes "" to mean that the member is treated like any other.
+func (m *member) leaveAloneFor(reason string) {
+	m.change.Reason = reason
+	m.leftAlone = reason != ""
 }
 
-// reasonToRest returns "" for a member that is to be treated like any other.
-func (in *install) reasonToRest(m *member) string {
-	state := in.record.ran[m.identity()]
+// reasonToLeaveAlone returns "" for a member that is to be treated like any other.
+func (in *install) reasonToLeaveAlone(m *member) string {
+	state := in.stateOfRun(m, in.record.ran)
+	expiring := m.hasSucceeded() && m.live.GetDeletionTimestamp() != nil
+	inPlace := in.hasPresentBody(m) && !expiring
 	switch {
-	case state == due || (in.isWritten(m) && m.runsToEnd()):
+	case state == due:
+		return ""
+	case inPlace && m.isTask(): // it may be running, and must then be awaited
 		return ""
 	case m.hook.installOnly() && !in.installing:
 		return "it is an install hook, and the bundle is installed"
-	case m.hook.installOnly() && !m.runsToEnd():
+	case m.hook.installOnly() && !m.isTask(): // the install's Jobs may need it
 		return ""
-	case m.hook.upgradeOnly() && in.baseline:
+	case m.hook.upgradeOnly() && in.skipsUpgradeHooks:
 		return "it is an upgrade hook, and the bundle is new"
-	case state != m.runDigest() || in.isWritten(m):
+	case inPlace || state != m.runDigest():
 		return ""
 	case m.hook.upgradeOnly():
 		return "it is an upgrade hook, and has not changed"
@@ -160,24 +135,77 @@ func (in *install) reasonToRest(m *member) string {
 	return "it has run"
 }
 
-// planResting refuses only another bundle's member. An object that is no member is taken
+// planLeftAlone refuses only another bundle's member. An object that is no member is taken
 // in if the call adopts, and is otherwise left to whoever made it.
-func (in *install) planResting(m *member) error {
-	m.inSync = Skipped
-	if !m.hook.installOnly() && !m.hook.upgradeOnly() {
-		m.inSync = ensure.Unchanged
+func (in *install) planLeftAlone(m *member) error {
+	m.inSync = ensure.Unchanged
+	if m.hook.forOneEvent() {
+		m.inSync = Skipped
 	}
 	if m.live == nil || m.live.GetLabels()[memberLabel] == "" {
-		return m.readErr
+		return nil
 	}
 	return m.job.Guard(m.live)
 }
 
+// isLeftToOthers reports whether the live object is one that the bundle neither writes nor takes in.
+func (m *member) isLeftToOthers() bool {
+	return m.leftAlone && m.live != nil && m.job.Guard(m.live) != nil
+}
+
+// dependsOnRead reports whether only the plan's read can tell if the member is to run.
+func (m *member) dependsOnRead() bool { return m.leftAlone || m.isRerunnable() }
+
+// stateOfRun returns what the parent should say of a member, given what it says now.
+func (in *install) stateOfRun(m *member, recorded runs) string {
+	switch {
+	case m.hasFailed() && in.owner().Stamped(m.live): // with any body, so that a fix runs
+		return due
+	case in.hasPresentBody(m):
+		return m.runDigest()
+	case m.hook.upgradeOnly() && in.skipsUpgradeHooks:
+		return m.runDigest()
+	}
+	return recorded[m.identity()]
+}
+
+// withRuns adds to recorded what the call has seen.
+func (in *install) withRuns(recorded runs) runs {
+	next := runs{}
+	maps.Copy(next, recorded)
+	for _, m := range filter(in.located, (*member).runsOnce) {
+		if m.job.Body == nil || m.job.Settings.DryRun { // a late member may have failed before it got a body
+			continue
+		}
+		if state := in.stateOfRun(m, recorded); state != "" {
+			next[m.identity()] = state
+		}
+	}
+	return next
+}
+
+func (in *install) hasRunsToRecord() bool {
+	return !maps.Equal(in.withRuns(in.record.ran), in.record.ran)
+}
+
+// afterPrune drops the runs of the members that are no longer given.
+func (in *install) afterPrune(recorded runs) runs {
+	return recorded.only(filter(in.located, (*member).runsOnce))
+}
+
+func (in *install) hasRunsToPrune() bool {
+	recorded := in.record.ran
+	return in.options.prune && len(recorded) > 0 && len(in.afterPrune(recorded)) < len(recorded)
+}
+
 // runsAreSettled reports whether the parent has nothing to learn of runs, for an idle call.
 func (in *install) runsAreSettled() bool {
+	if in.hasRunsToPrune() {
+		return false
+	}
 	once := filter(in.located, (*member).runsOnce)
 	if len(once) == 0 {
-		return !in.options.prune || len(in.record.ran) == 0
+		return true
 	}
 	for _, m := range once {
 		if in.buildBody(m) != nil {
@@ -185,35 +213,20 @@ func (in *install) runsAreSettled() bool {
 		}
 	}
 	in.planRuns()
-	refused := func(m *member) bool { return m.resting && in.planResting(m) != nil }
-	return !slices.ContainsFunc(once, refused) && maps.Equal(in.withRuns(in.record.ran), in.record.ran)
-}
-
-// withRuns adds to recorded what the call has seen. A prune drops the members not given.
-func (in *install) withRuns(recorded runs) runs {
-	next := runs{}
-	if !in.options.prune || len(in.late) > 0 {
-		maps.Copy(next, recorded)
-	}
-	for _, m := range filter(in.located, (*member).runsOnce) {
-		state := recorded[m.identity()]
-		switch {
-		case m.job.Settings.DryRun:
-		case in.isWritten(m) && m.hasFailed():
-			state = due
-		case in.isWritten(m) || (m.hook.upgradeOnly() && in.baseline):
-			state = m.runDigest()
-		}
-		if state != "" {
-			next[m.identity()] = state
+	for _, m := range once {
+		if m.leftAlone && in.planLeftAlone(m) != nil {
+			return false
 		}
 	}
-	return next
+	return !in.hasRunsToRecord()
 }
 
+// noteProgress never says again that the bundle is installing: a replica may have finished.
 func (in *install) noteProgress(r *record) {
 	r.ran = in.withRuns(r.ran)
-	r.installing = in.installing && !in.allWritten
+	if in.allWritten {
+		r.installing = false
+	}
 }
 
 // noteFailedRuns takes the claim once more, so that a Job that has failed runs again after
@@ -227,14 +240,15 @@ func (in *install) noteFailedRuns(ctx context.Context) error {
 // replaceIfRerun has a task run anew for a new body, which an update would not do. A Job
 // that is no hook may be in the middle of its work, and is replaced only once it has ended.
 func (in *install) replaceIfRerun(m *member, job *apply.Job) {
-	if m.live == nil || !m.runsToEnd() || job.Body.WasWrittenTo(m.live) {
+	if m.live == nil || !m.isRerunnable() || job.Body.WasWrittenTo(m.live) {
 		return
 	}
-	hasExpiry := hasTTL(m) && (m.hasSucceeded() || m.hasFailed())
-	if !m.hook.isHook() && !hasExpiry {
+	ended := m.hasSucceeded() || m.hasFailed()
+	if !m.hook.isHook() && !ended {
 		return
 	}
 	job.Settings.Recreate = true
+	// Otherwise it is being adopted, and is replaced only if the server refuses the update.
 	ranBefore := in.owner().Stamped(m.live) || in.record.ran[m.identity()] != ""
 	job.Replace = ranBefore || in.installing
 }

@@ -35,7 +35,7 @@ type operation struct {
 	// waits counts the times that the call has waited for objects. What it read
 	// before a wait may be minutes old.
 	waits int
-	// intent, if set, returns a digest of the names of the objects that the call gives.
+	// intent, if set, returns what the parent is to say of the call while it waits, or "".
 	intent func() string
 	// atRelease, if set, adds to the record what the call has done by then.
 	atRelease func(*record)

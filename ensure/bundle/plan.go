@@ -42,7 +42,7 @@ func (in *install) plan(ctx context.Context) (work bool, err error) {
 	if in.options.prune {
 		in.stale.pruning = true
 		in.stale.sift(ctx)
-		work = work || in.stale.hasWork() || len(in.emptyPlaces()) > 0
+		work = work || in.stale.hasWork() || len(in.emptyPlaces()) > 0 || in.hasRunsToPrune()
 	}
 	return work || !in.record.exists() || in.mustSupersede(), nil
 }
@@ -68,6 +68,17 @@ func (in *install) planMembers(ctx context.Context, members []*member) error {
 func (in *install) mustSupersede() bool {
 	waiter := in.record.waiter
 	return waiter != "" && waiter != in.namesDigest() && waiter != in.bodiesDigest
+}
+
+// waiterDigest is "" for a call that changes no member after its wait.
+func (in *install) waiterDigest() string {
+	switch {
+	case in.bodiesDigest != "" && in.hasMoreToWrite():
+		return in.bodiesDigest
+	case in.options.prune || in.options.rollback:
+		return in.namesDigest()
+	}
+	return ""
 }
 
 func (in *install) namesDigest() string {
@@ -146,8 +157,8 @@ func (in *install) planOne(ctx context.Context, m *member) {
 	m.change.Action = ""
 	m.change.Err = nil
 	m.inSync = ""
-	if m.resting {
-		m.fail(in.planResting(m))
+	if m.leftAlone {
+		m.fail(in.planLeftAlone(m))
 		return
 	}
 	// A dry run cannot have a new version served, and so compares with the old one.
@@ -225,7 +236,7 @@ func (in *install) start(ctx context.Context) error {
 	}
 	// With no parent to compare, a whole install and Delete may have passed unseen.
 	for _, m := range in.located {
-		if unguarded && m.live != nil && !m.resting {
+		if unguarded && m.live != nil && !m.leftAlone {
 			m.inSync = ""
 			m.mustRead = true
 		}

@@ -45,7 +45,7 @@ func (in *install) prepare(ctx context.Context, objects []ensure.Object) error {
 		return err
 	}
 	in.checkNames()
-	return nil
+	return in.checkLate(ctx)
 }
 
 // complete gives the members their bodies and clients.

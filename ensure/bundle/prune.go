@@ -22,12 +22,15 @@ func (in *install) prune(ctx context.Context) error {
 		return in.endWith(ctx, fmt.Errorf("prune: %w", err))
 	}
 	empty := in.emptyPlaces()
-	if len(empty) > 0 {
+	if len(empty) > 0 || in.hasRunsToPrune() {
 		if err := in.reclaim(ctx); err != nil {
 			return err
 		}
 	}
-	return in.end(ctx, func(r *record) { r.places = r.places.without(empty) })
+	return in.end(ctx, func(r *record) {
+		r.places = r.places.without(empty)
+		r.ran = in.afterPrune(r.ran)
+	})
 }
 
 // emptyPlaces returns the recorded places that no longer hold a member.

@@ -47,16 +47,18 @@ func (in *install) configOf(m *member) []*member {
 	})
 	var found []*member
 	for _, ref := range m.job.Body.ReferencedConfig() {
-		if config := in.config[identity{ref.Kind, m.place.Namespace, ref.Name}]; config != nil && !comesAfter(config, m) {
+		if config := in.config[identity{ref.Kind, m.place.Namespace, ref.Name}]; config != nil && isKeptAhead(config, m) {
 			found = append(found, config)
 		}
 	}
 	return found
 }
 
-// comesAfter reports whether config does not exist, and will not by the workload's turn.
-func comesAfter(config, workload *member) bool {
-	return config.live == nil && (config.resting || config.wave.compare(workload.wave) > 0)
+// isKeptAhead reports whether config is a member in its final state by the workload's turn.
+// A digest of any other would change in the next call.
+func isKeptAhead(config, workload *member) bool {
+	absent := config.leftAlone && config.live == nil
+	return !absent && !config.isLeftToOthers() && !config.wave.after(workload.wave)
 }
 
 // stampPods builds a workload's body again, with the digest of its config as last seen.

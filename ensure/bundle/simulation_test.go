@@ -38,6 +38,8 @@ type simulation struct {
 	sabotage func(*process) hook
 	// wires, if set, makes each process watch.
 	wires *wires
+	// inWaves makes each process install in three waves.
+	inWaves bool
 	// survivors holds the last life of each process.
 	survivors [3]*process
 	// calm is set once requests no longer wait for their turn.
@@ -161,6 +163,9 @@ func (s *simulation) call(number int, p *process, random *rand.Rand) error {
 			s.fail(errPartial, s.checkHolds(nil, true))
 		}
 		return err
+	}
+	if s.inWaves {
+		opts = append(opts, contract.InWaves("b", fmt.Sprint("only-", number)))
 	}
 	prune := random.IntN(4) > 0
 	if prune {
@@ -301,12 +306,14 @@ func (s *simulation) run() {
 // variant says how a simulation differs from the plain one.
 type variant struct {
 	watched  bool
+	inWaves  bool
 	sabotage func(*process) hook
 }
 
 func simulate(t *testing.T, seed int, v variant, outcomes map[string]int) (s *simulation) {
 	synctest.Test(t, func(t *testing.T) {
 		s = &simulation{world: newWorld(t), random: rand.New(rand.NewPCG(uint64(seed), 1)), sabotage: v.sabotage, outcomes: outcomes}
+		s.inWaves = v.inWaves
 		if v.watched {
 			s.wires = newWires()
 		}
@@ -315,10 +322,16 @@ func simulate(t *testing.T, seed int, v variant, outcomes map[string]int) (s *si
 	return s
 }
 
-func TestSimulatedRivalsLoseNothing(t *testing.T) {
+func TestSimulatedRivalsLoseNothing(t *testing.T) { requireNoFault(t, variant{}) }
+
+func TestSimulatedRivalsLoseNothingBetweenWaves(t *testing.T) {
+	requireNoFault(t, variant{inWaves: true})
+}
+
+func requireNoFault(t *testing.T, v variant) {
 	outcomes := map[string]int{}
 	for seed := range *simulationSeeds {
-		s := simulate(t, seed, variant{}, outcomes)
+		s := simulate(t, seed, v, outcomes)
 		require.NoError(t, s.fault, "seed %d:\n%s", seed, strings.Join(s.log, "\n"))
 	}
 	t.Log(outcomes)

@@ -71,10 +71,7 @@ func (s stage) has(m *member) bool {
 // deleteOrder goes through the waves backwards. It has custom resources, and with their
 // CRDs other people's, go while the operator that finalizes them still runs.
 func deleteOrder(members []*member) (order []stage) {
-	waves := wavesOf(members)
-	if len(waves) == 0 {
-		waves = []wave{{}}
-	}
+	waves := atLeastOneWave(members)
 	lastWithResources := append(wavesOf(inTiers(members, customResources)), waves[len(waves)-1])[0]
 	for _, w := range slices.Backward(waves) {
 		for _, t := range []tier{webhooks, customResources, definitions, apiServices, workloads, configuration, aggregatedRoles, foundations} {

@@ -101,7 +101,7 @@ func (in *install) rollBack(ctx context.Context) error {
 		case result != nil:
 			m.change.Undone = !result.failed()
 			left = result.change.Err
-		case m.outcome.Action == ensure.Recreated && m.runsToEnd() && (m.hook.isHook() || hasTTL(m)):
+		case m.outcome.Action == ensure.Recreated && m.isRerunnable():
 			continue // the run that it replaced is over
 		case m.outcome.Action == ensure.Recreated:
 			left = errors.New("the object that it replaced is gone")
@@ -209,7 +209,8 @@ func (u *undoing) run(ctx context.Context) error {
 	return batch.Join(err, u.release(ctx, func(r *record) {
 		r.places = remaining
 		for _, m := range u.created {
-			if m.deleted() && u.unfinished.Has(m.identity()) {
+			deletedHere := m.deleted() && m.live != nil // one that was gone has finished and expired
+			if deletedHere && u.unfinished.Has(m.identity()) {
 				r.ran = r.ran.with(m.identity(), due)
 			}
 		}

@@ -88,7 +88,7 @@ func ownCheckOf(m *member) readinessCheck {
 
 // addIfNotReady notes what the member waits for under this check, if there is one.
 func (w awaited) addIfNotReady(m *member, check readinessCheck) {
-	if check == nil || m.job.Settings.DryRun || m.resting {
+	if check == nil || m.job.Settings.DryRun || m.leftAlone {
 		return
 	}
 	pending, err := ready.Await(m.ref(), check, &m.live)

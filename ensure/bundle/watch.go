@@ -8,6 +8,7 @@ import (
 
 	lru "github.com/hashicorp/golang-lru/v2"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/util/sets"
 
 	"github.com/kubekeep/kubekeep/internal/bounded"
 	"github.com/kubekeep/kubekeep/internal/fingerprint"
@@ -57,6 +58,9 @@ type lastCall struct {
 	running int
 	// versions is nil once the watch has caught up with it.
 	versions map[identity]string
+	// unfinished holds, until then, the tasks that it left running. A watch that lacks one
+	// may be behind, and must not be taken to say that it has expired.
+	unfinished sets.Set[identity]
 	// given is the fingerprint of the members' names. Of any other object the watch may
 	// lack a write by an earlier call, and nothing would show it.
 	given fingerprint.Sum
@@ -102,6 +106,7 @@ func (l *lastCalls) caughtUp(id ID, last *lastCall) {
 	if current, _ := l.calls.Peek(id); current == last {
 		shown := *last
 		shown.versions = nil
+		shown.unfinished = nil
 		l.calls.Add(id, &shown)
 	}
 }
@@ -130,12 +135,18 @@ func (c *lastCall) shows(id identity, live object.Object) bool {
 	return object.AtLeast(live.GetResourceVersion(), c.versions[id])
 }
 
+func (c *lastCall) leftRunning(id identity) bool { return c != nil && c.unfinished.Has(id) }
+
 // left returns what a call of Ensure that has succeeded leaves for the watch to show.
 func (in *install) left() *lastCall {
 	left := &lastCall{versions: make(map[identity]string, len(in.located)+1), given: in.namesFingerprint(), pruned: in.options.prune}
+	left.unfinished = sets.New[identity]()
 	for _, m := range in.located {
 		if m.live != nil {
 			left.versions[m.identity()] = m.live.GetResourceVersion()
+		}
+		if m.isRerunnable() && in.isMember(m) && !m.hasSucceeded() {
+			left.unfinished.Insert(m.identity())
 		}
 	}
 	left.versions[in.id.parent()] = in.record.stored.ResourceVersion

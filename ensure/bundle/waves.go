@@ -19,6 +19,9 @@ import (
 // waveAnnotation holds a member's number unless it is zero, for the calls that delete it.
 const waveAnnotation = "kubekeep/wave"
 
+// errHeldBack ends the writes of a child set, which cannot wait for a wave.
+var errHeldBack = errors.New("an earlier wave is not ready")
+
 // wave is a group of members that is ready before the next is written. Its number is the
 // caller's, or a hook's weight.
 type wave struct {
@@ -30,6 +33,8 @@ func (w wave) compare(other wave) int {
 	return cmp.Or(cmp.Compare(w.phase, other.phase), cmp.Compare(w.number, other.number))
 }
 
+func (w wave) after(other wave) bool { return w.compare(other) > 0 }
+
 // annotations returns none for a hook, which has Helm's.
 func (w wave) annotations() []apply.Annotation {
 	if w.phase != mainPhase || w.number == 0 {
@@ -38,17 +43,18 @@ func (w wave) annotations() []apply.Annotation {
 	return []apply.Annotation{{Key: waveAnnotation, Value: strconv.Itoa(w.number)}}
 }
 
-// storedWave takes what it cannot read for the wave of most members.
+// storedWave returns the wave that live was written in, or wave 0 if that cannot be read.
 func storedWave(live object.Object) wave {
 	annotations := live.GetAnnotations()
-	if h, err := hookOf(annotations); err == nil && h.isHook() {
+	h, err := hookOf(annotations)
+	if err == nil && h.isHook() {
 		return h.wave(false)
 	}
 	number, _ := strconv.Atoi(annotations[waveAnnotation])
 	return wave{mainPhase, number}
 }
 
-// wavesOf returns those of the members, in order.
+// wavesOf returns the waves of the members, in order. Namespaces and CRDs are in none.
 func wavesOf(members []*member) []wave {
 	found := sets.New[wave]()
 	for _, m := range members {
@@ -59,18 +65,28 @@ func wavesOf(members []*member) []wave {
 	return slices.SortedFunc(maps.Keys(found), wave.compare)
 }
 
-// placeInWave skips a hook that a bundle has no occasion for.
-func (in *install) placeInWave(m *member) (err error) {
-	m.hook, err = hookOf(annotationsOf(m.source))
+// atLeastOneWave is wavesOf, with wave 0 in place of none.
+func atLeastOneWave(members []*member) []wave {
+	waves := wavesOf(members)
+	if len(waves) == 0 {
+		return []wave{{}}
+	}
+	return waves
+}
+
+// placeInWave gives a member its hook and its wave, or skips a hook that is never run.
+func (in *install) placeInWave(m *member) error {
+	h, err := hookOf(annotationsOf(m.source))
 	switch {
 	case err != nil:
 		return err
-	case m.hook.never:
+	case h.never:
+		m.hook = h
 		m.skip("it is a delete, rollback or test hook")
 	case m.tier.comesFirst():
-		m.hook = hook{}
-	case m.hook.isHook():
-		m.wave = m.hook.wave(false)
+	case h.isHook():
+		m.hook = h
+		m.wave = h.wave(false)
 	case in.options.waveOf != nil:
 		m.wave.number = in.options.waveOf(m.source)
 	}
@@ -78,7 +94,22 @@ func (in *install) placeInWave(m *member) (err error) {
 }
 
 func (in *install) findFirstWave() wave {
-	return append(wavesOf(filter(in.members, func(m *member) bool { return !m.hook.never })), wave{})[0]
+	return atLeastOneWave(filter(in.members, func(m *member) bool { return !m.hook.never }))[0]
+}
+
+// byWave groups the members, with the Namespaces and CRDs in the first group. It includes
+// those whose kind could not be looked up, as they too hold back what comes after them.
+func (in *install) byWave() (groups [][]*member) {
+	members := filter(in.members, func(m *member) bool { return m.change.Action != Skipped })
+	for i, w := range atLeastOneWave(members) {
+		groups = append(groups, filter(members, func(m *member) bool {
+			if m.tier.comesFirst() {
+				return i == 0
+			}
+			return m.wave == w
+		}))
+	}
+	return groups
 }
 
 // digestBodies tells a second replica of this call from a call with other objects.
@@ -90,62 +121,61 @@ func (in *install) digestBodies() string {
 	return tree.Hash(digests)
 }
 
-// writeWaves returns with members undecided if a child set has to wait.
-func (in *install) writeWaves(ctx context.Context) error {
-	waves := wavesOf(slices.Concat(in.located, in.late))
-	if len(waves) == 0 {
-		waves = []wave{{}}
-	}
-	for i, w := range waves {
-		isHere := func(m *member) bool { return (m.tier.comesFirst() && i == 0) || (!m.tier.comesFirst() && m.wave == w) }
-		if err := in.writeWave(ctx, isHere); err != nil {
-			return err
-		}
-		if i == len(waves)-1 {
-			break
-		}
-		in.mendFromLaterWaves(ctx, isHere)
-		if failures(filter(in.members, isHere)) != nil {
-			return errStageFailed
-		}
-		if ready, err := in.awaitWave(ctx, filter(in.members, isHere)); !ready {
-			return err
-		}
-	}
-	return nil
+func (in *install) hasMoreToWrite() bool {
+	unwritten := func(m *member) bool { return m.undecided() && in.needsWrite(m) }
+	return len(in.late) > 0 || slices.ContainsFunc(in.located, unwritten)
 }
 
-func (in *install) writeWave(ctx context.Context, isHere func(*member) bool) error {
-	if err := in.writeStages(ctx, filter(in.located, isHere)); err != nil {
+// writeWaves does not wait for the last wave, as nothing depends on it.
+func (in *install) writeWaves(ctx context.Context) error {
+	groups := in.byWave()
+	last := len(groups) - 1
+	for _, members := range groups[:last] {
+		if err := in.writeWave(ctx, members); err != nil {
+			return err
+		}
+		in.mendFromLaterWaves(ctx, members)
+		if failures(members) != nil {
+			return errStageFailed
+		}
+		if err := in.awaitWave(ctx, members); err != nil {
+			return err
+		}
+	}
+	return in.writeWave(ctx, groups[last])
+}
+
+func (in *install) writeWave(ctx context.Context, members []*member) error {
+	served := filter(members, func(m *member) bool { return !in.isLate(m) })
+	if err := in.writeStages(ctx, served); err != nil {
 		return err
 	}
-	if err := in.writeLate(ctx, filter(in.late, isHere)); err != nil {
+	if err := in.writeLate(ctx, filter(members, in.isLate)); err != nil {
 		return err
 	}
 	return in.retryRefused(ctx)
 }
 
-// awaitWave waits only if a later wave has something to write, or for a Job, whose failure
-// would otherwise go unnoticed. It reports whether the call may go on.
-func (in *install) awaitWave(ctx context.Context, members []*member) (bool, error) {
-	moreToWrite := len(in.late) > 0 || slices.ContainsFunc(in.located, func(m *member) bool { return m.undecided() && in.needsWrite(m) })
-	members = filter(members, func(m *member) bool { return m.change.Action != Skipped && (moreToWrite || m.runsToEnd()) })
-	if !in.mayWait() {
-		return in.holdBackAfter(members), failures(members)
+// awaitWave waits for the whole wave only if a later one has something to write. It always
+// waits for a task, whose failure would otherwise go unnoticed.
+func (in *install) awaitWave(ctx context.Context, members []*member) error {
+	moreToWrite := in.hasMoreToWrite()
+	if !moreToWrite {
+		members = filter(members, (*member).isTask)
 	}
-	intent := in.intent
-	if moreToWrite {
-		in.intent = func() string { return in.bodiesDigest }
+	if !in.mayWait() {
+		return in.holdBackUnlessReady(members)
 	}
 	err := in.awaitReady(ctx, members, checkOf)
-	in.intent = intent
-	if failures(members) != nil {
-		return false, errStageFailed
+	switch {
+	case failures(members) != nil:
+		return errStageFailed
+	case err != nil:
+		return err
+	case moreToWrite || in.installing: // the end of an install is a write to the parent
+		return in.resume(ctx)
 	}
-	if err == nil && (moreToWrite || in.installing) {
-		err = in.resume(ctx)
-	}
-	return err == nil, err
+	return nil
 }
 
 // resume takes the claim again after a wait, unless a replica has done the rest.
@@ -157,23 +187,26 @@ func (in *install) resume(ctx context.Context) error {
 	return err
 }
 
-// holdBackAfter reports whether a child set's wave is ready. If it is not, the later
+// holdBackUnlessReady is a child set's wait for a wave. Unless that is ready, the later
 // members that need a write are left pending.
-func (in *install) holdBackAfter(members []*member) (ready bool) {
+func (in *install) holdBackUnlessReady(members []*member) error {
 	waits := awaited{}
-	for _, m := range filter(members, func(m *member) bool { return !m.undecided() }) {
-		waits.addIfNotReady(m, checkOf(m))
+	for _, m := range members {
+		if !m.undecided() {
+			waits.addIfNotReady(m, checkOf(m))
+		}
 	}
-	if len(waits) == 0 && !slices.ContainsFunc(members, func(m *member) bool { return m.undecided() || m.failed() }) {
-		return true
+	allWritten := !slices.ContainsFunc(members, (*member).undecided)
+	if allWritten && len(waits) == 0 && failures(members) == nil {
+		return nil
 	}
 	for _, m := range filter(in.members, (*member).undecided) {
 		if m.inSync == "" {
-			m.change.heldBack = "an earlier wave is not ready"
-		} else {
-			m.noteOutcome(apply.Outcome{Action: m.inSync, Object: m.live})
-			in.announce(m)
+			m.change.heldBack = cmp.Or(m.change.heldBack, errHeldBack.Error())
+			continue
 		}
+		m.noteOutcome(apply.Outcome{Action: m.inSync, Object: m.live})
+		in.announce(m)
 	}
-	return false
+	return errHeldBack
 }

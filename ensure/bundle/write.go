@@ -3,6 +3,7 @@ package bundle
 import (
 	"context"
 	"errors"
+	"fmt"
 	"slices"
 	"sync/atomic"
 	"time"
@@ -30,7 +31,7 @@ func (in *install) write(ctx context.Context) error {
 	if in.allWritten {
 		return in.awaitReady(ctx, in.located, askedFor)
 	}
-	if errors.Is(err, errStageFailed) {
+	if errors.Is(err, errStageFailed) || errors.Is(err, errHeldBack) {
 		err = nil
 	}
 	return batch.Join(failures(in.members), err)
@@ -130,8 +131,12 @@ func (in *install) failsAlone(m *member) bool {
 // writeOne brings one member in line. For a few seconds it repeats a write whose
 // error lagging accepts. A nil lagging means that this is the member's first turn.
 func (in *install) writeOne(ctx context.Context, m *member, lagging func(error) bool) {
+	if m.readErr != nil && m.dependsOnRead() {
+		m.fail(fmt.Errorf("get: %w", m.readErr))
+		return
+	}
 	crd := in.crds[m.place.GroupVersionKind]
-	if crd != nil && crd.outcome.Action == ensure.Recreated && !m.resting { // its resources went with it
+	if crd != nil && crd.outcome.Action == ensure.Recreated && !m.leftAlone { // its resources went with it
 		m.inSync = ""
 		m.mustRead = true
 	}

@@ -157,12 +157,17 @@ func (c condition) explanation() string {
 	return cmp.Or(strings.Join(parts, ": "), "no reason is given")
 }
 
-// Finished is the check of a Pod that is meant to run to its end.
+// Finished is the check of a Job, or of a Pod that is meant to run to its end. Unlike Check,
+// it does not accept a Job that is suspended.
 func Finished(live object.Object, gvk schema.GroupVersionKind) (string, error) {
 	s, err := subjectOf(live, gvk)
 	switch {
-	case err != nil || s.status["phase"] == string(corev1.PodSucceeded):
+	case err != nil:
 		return "", err
+	case s.status["phase"] == string(corev1.PodSucceeded) || conditionOf(s.status, "Complete").isTrue():
+		return "", nil
+	case gvk.GroupKind() == kinds.Job && job(s).state == status.FailedStatus:
+		return Check(live, gvk)
 	case s.status["phase"] == string(corev1.PodFailed):
 		return "", fmt.Errorf("%w: its phase is Failed", ErrFailed)
 	}

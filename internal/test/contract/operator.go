@@ -137,5 +137,5 @@ func ChildSets() map[string]func(*testing.T, Backend) {
 		"a Delete with no options":           record,
 		"a custom resource before its CRD":   home,
 		"data is kept, and can be installed": home,
-	}, installs(), removals(), keeps(), refusals())
+	}, installs(), removals(), keeps(), refusals(), childWaves())
 }

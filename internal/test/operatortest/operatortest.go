@@ -78,7 +78,10 @@ func WithChildren(t *testing.T, b contract.Backend, op *operator.Operator, paren
 // untilAllReached reconciles again, as a controller would, while a child is left for later
 // because its CRD is new. It reports what first happened to each.
 func untilAllReached(ctx context.Context, reconcile func() (bundle.Report, error)) (bundle.Report, error) {
-	unreached := func(c bundle.Change) bool { return c.Action == bundle.Skipped && c.Reason == "" }
+	unreached := func(c bundle.Change) bool {
+		pending, _ := c.Pending() // a failed child is not skipped
+		return c.Action == bundle.Skipped && pending == "not written"
+	}
 	report, err := reconcile()
 	if err != nil || !slices.ContainsFunc(report.Changes, unreached) {
 		return report, err

@@ -1,0 +1,179 @@
+package bundle_test
+
+import (
+	"context"
+	"fmt"
+	"io"
+	"sync"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+
+	"github.com/kubekeep/kubekeep/ensure/bundle"
+	"github.com/kubekeep/kubekeep/ensure/ensuretest"
+	"github.com/kubekeep/kubekeep/internal/kinds"
+	"github.com/kubekeep/kubekeep/internal/test/contract"
+)
+
+// orderedRelease has each sort of hook and of Job, and one object to a wave.
+func orderedRelease(version string) contract.Objects {
+	image := "app:" + version
+	return contract.Objects{
+		contract.Weighted("-1", contract.Hook("pre-install", contract.ExpiringJob("setup", image))),
+		contract.Weighted("-1", contract.Hook("pre-upgrade", contract.ExpiringJob("backup", image))),
+		contract.Hook("pre-install,pre-upgrade", contract.Job("migrate", image)),
+		operatorAt(image),
+		contract.ExpiringJob("fill", image),
+		contract.Hook("post-install", contract.Job("seed", image)),
+		contract.Weighted("1", contract.Hook("post-upgrade", contract.Job("notify", image))),
+		contract.Hook("pre-delete", contract.Job("scale-to-zero", image)),
+		contract.Secret("only-" + version),
+	}
+}
+
+// workers stands in for the controllers of a release's workloads, and logs their work.
+type workers struct {
+	t       *testing.T
+	cluster *ensuretest.Cluster
+
+	mu   sync.Mutex
+	work map[string]*work
+	log  []string
+}
+
+// work is one Job, or one generation of a Deployment.
+type work struct {
+	started time.Time
+	done    bool
+	// recordAtStart is what the parent said of runs by then.
+	recordAtStart string
+}
+
+func (w *workers) recordedRuns() string {
+	parent, err := w.cluster.Client.CoreV1().ConfigMaps("shop").Get(w.t.Context(), "kubekeep.app", metav1.GetOptions{})
+	if err != nil {
+		return ""
+	}
+	return parent.Data["ran"]
+}
+
+func (w *workers) step() {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	for _, kind := range []schema.GroupKind{kinds.Job, kinds.Deployment} {
+		client := w.cluster.Dynamic.Resource(kinds.Guess(kind.WithVersion("v1"), nil).Resource).Namespace("shop")
+		list, err := client.List(w.t.Context(), metav1.ListOptions{})
+		require.NoError(w.t, err)
+		for _, live := range list.Items {
+			if w.advance(&live) {
+				backend(w.cluster).Expire(w.t, live.GetName())
+			}
+		}
+	}
+	w.cluster.Client.ClearActions()
+}
+
+// advance gives work a moment. A Job with a TTL then expires as soon as the parent has
+// recorded it; one that went sooner would leave no trace of its run.
+func (w *workers) advance(live *unstructured.Unstructured) (expired bool) {
+	key := fmt.Sprint(live.GetUID(), " ", live.GetGeneration())
+	current := w.work[key]
+	switch {
+	case current == nil:
+		w.work[key] = &work{started: time.Now(), recordAtStart: w.recordedRuns()}
+		w.log = append(w.log, "start "+live.GetName())
+	case current.done:
+		_, hasTTL, _ := unstructured.NestedInt64(live.Object, "spec", "ttlSecondsAfterFinished")
+		return hasTTL && w.recordedRuns() != current.recordAtStart
+	case time.Since(current.started) >= time.Millisecond:
+		require.NoError(w.t, w.cluster.MarkReady(live))
+		current.done = true
+		w.log = append(w.log, "end "+live.GetName())
+	}
+	return false
+}
+
+// neverCrash is the number of no request.
+const neverCrash = 0
+
+// install runs a new process, which dies once the server has got the request of that number.
+// That is also a death before the next. It reports whether the call came to its end.
+func (w *workers) install(version string, crashAt int) (survived bool) {
+	ctx, kill := context.WithTimeout(w.t.Context(), 5*time.Minute)
+	defer kill()
+	var mu sync.Mutex
+	requests := 0
+	dead := false
+	process := interceptedClient{w.cluster.Dynamic, func(_ context.Context, _ *request, send func() error) error {
+		mu.Lock()
+		defer mu.Unlock()
+		if dead {
+			return io.ErrUnexpectedEOF
+		}
+		defer w.step()
+		requests++
+		if requests != crashAt {
+			return send()
+		}
+		dead = true
+		kill()
+		_ = send() // nobody is left to read the reply
+		return io.ErrUnexpectedEOF
+	}}
+	_, _, err := bundle.Ensure(ctx, bundle.NewCluster(process, w.cluster.Mapper), simulatedID, orderedRelease(version),
+		contract.InWaves("fill"), bundle.Prune(), bundle.WaitReady(), bundle.Concurrency(1))
+	if !dead {
+		require.NoError(w.t, err)
+	}
+	return !dead
+}
+
+// oneAfterAnother is the log of work that ran once each, with no overlap.
+func oneAfterAnother(names ...string) (log []string) {
+	for _, name := range names {
+		log = append(log, "start "+name, "end "+name)
+	}
+	return log
+}
+
+func TestOneMoreCallFinishesAfterACrashAtAnyRequest(t *testing.T) {
+	for name, test := range map[string]struct{ before, want []string }{
+		"install": {nil, oneAfterAnother("setup", "migrate", "operator", "fill", "seed")},
+		"upgrade": {[]string{"1"}, oneAfterAnother("backup", "migrate", "operator", "fill", "notify")},
+	} {
+		t.Run(name, func(t *testing.T) {
+			request := 0
+			for survived := false; !survived && !t.Failed(); {
+				request++
+				synctest.Test(t, func(t *testing.T) { survived = crashAndRecover(t, test.before, request, test.want) })
+			}
+			require.Greater(t, request, 30)
+			t.Log(request-1, "requests")
+		})
+	}
+}
+
+func crashAndRecover(t *testing.T, before []string, crashAt int, want []string) (survived bool) {
+	w := &workers{t: t, cluster: ensuretest.New(), work: map[string]*work{}}
+	for _, version := range before {
+		w.install(version, neverCrash)
+	}
+	w.log = nil
+	survived = w.install("2", crashAt)
+	w.install("2", neverCrash)
+	assert.Equal(t, want, w.log, "a crash at request %d", crashAt)
+	backend(w.cluster).Gone(t, contract.Secret("only-1"))
+
+	w.cluster.ClearWrites()
+	w.install("2", neverCrash)
+	for _, write := range w.cluster.Writes() {
+		assert.Equal(t, "delete jobs", write.Verb+" "+write.Resource, "only an expiry may follow a crash at request %d", crashAt)
+	}
+	return survived
+}
