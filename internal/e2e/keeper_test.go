@@ -117,6 +117,7 @@ func TestTheSnippetsOnLifecyclesAreFromTheExamples(t *testing.T) {
 		"docs/keeper.md":    "lifecycle/keeper/example_test.go",
 		"docs/leader.md":    "lifecycle/leader/example_test.go",
 		"docs/labels.md":    "labels/labels_test.go",
+		"docs/order.md":     "ensure/bundle/order_example_test.go",
 	} {
 		examples := read(t, repositoryRoot, file) + read(t, "keeper_test.go")
 		unindent := strings.NewReplacer("\t", "").Replace
