@@ -118,6 +118,7 @@ func converge[T Object](ctx context.Context, c Client[T], owner string, desired 
 		return object.Ref{}, apply.Outcome{}, fmt.Errorf("ReadyWhen takes a %T, not a %T", settings.ReadyType, desired)
 	}
 	if cached, ok := c.(*cached[T]); ok {
+		settings.RecordExists = false
 		return cached.converge(ctx, owner, desired, settings)
 	}
 	body, err := prepare(c, owner, desired, settings)

@@ -8,10 +8,14 @@ import (
 
 	"github.com/stretchr/testify/require"
 	"k8s.io/apimachinery/pkg/runtime"
+	corelisters "k8s.io/client-go/listers/core/v1"
 	clienttesting "k8s.io/client-go/testing"
+	"k8s.io/client-go/tools/cache"
 	"k8s.io/client-go/tools/events"
+	"k8s.io/client-go/tools/record"
 
 	"github.com/kubekeep/kubekeep/ensure"
+	"github.com/kubekeep/kubekeep/ensure/bundle"
 	"github.com/kubekeep/kubekeep/ensure/ensuretest"
 	"github.com/kubekeep/kubekeep/internal/test/contract"
 )
@@ -58,4 +62,24 @@ func TestCreateOnlyRecordsOnlyTheCreation(t *testing.T) {
 		contract.Must(t, c, contract.ConfigMap("a"), want, ensure.CreateOnly(), ensure.Events(recorder, nil))
 		require.Len(t, recorder.Events, 1)
 	}
+}
+
+func TestOnlyAPlainClientRecordsThatAnObjectExists(t *testing.T) {
+	c := ensuretest.New()
+	plain := c.Client.CoreV1().ConfigMaps("shop")
+	contract.Must(t, plain, contract.ConfigMap("a"), ensure.Created)
+	recorder := record.NewFakeRecorder(10)
+	opts := []ensure.Option{ensure.CreateOnly(), ensure.Events(recorder, nil)}
+
+	empty := corelisters.NewConfigMapLister(cache.NewIndexer(cache.MetaNamespaceKeyFunc, nil)).ConfigMaps("shop")
+	contract.Must(t, ensure.Cached(plain, empty), contract.ConfigMap("a"), ensure.Exists, opts...)
+	id := bundle.ID{Namespace: "shop", Name: "app"}
+	report, _, err := bundle.Ensure(t.Context(), c.Bundles, id, contract.Objects{contract.ConfigMap("a")}, bundle.Adopt(), bundle.For(nil, opts...))
+	require.NoError(t, err)
+	require.Equal(t, 1, report.Count(ensure.Exists))
+	require.Empty(t, recorder.Events)
+
+	contract.Must(t, plain, contract.ConfigMap("a"), ensure.Exists, opts...)
+	require.Len(t, recorder.Events, 1)
+	require.Equal(t, "Normal Exists ConfigMap shop/a already exists", <-recorder.Events)
 }

@@ -103,13 +103,15 @@ func (r coreRecorder) Eventf(regarding, _ runtime.Object, eventType, reason, _, 
 
 // Events records an Event on regarding for each write or failure, with the reason
 // Created, Updated, Recreated or EnsureFailed. If regarding is nil, the Event is on the
-// live object. A dry run records nothing.
+// live object. A dry run records nothing. For start-up code, a [Recorder] also gets the
+// reason Exists from an [Ensure] whose client is not [Cached].
 //
 // The recorder is a [Recorder], or an events.EventRecorder of client-go's current API,
 // which also gets the object as related. No Go type covers both; any other is an error.
 func Events(recorder any, regarding runtime.Object) Option {
 	return newOption(func(o *option.Settings) {
 		o.Regarding = regarding
+		o.RecordExists = false
 		switch recorder := recorder.(type) {
 		case nil:
 			o.Recorder = nil
@@ -117,6 +119,7 @@ func Events(recorder any, regarding runtime.Object) Option {
 			o.Recorder = recorder
 		case Recorder:
 			o.Recorder = coreRecorder{recorder}
+			o.RecordExists = true // this kind of recorder throttles repeats
 		default:
 			o.Invalid = fmt.Errorf("the recorder is a %T, not a record.EventRecorder or an events.EventRecorder", recorder)
 		}

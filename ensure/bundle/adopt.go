@@ -61,7 +61,7 @@ func (op *operation) predecessorsOn(live object.Object) (managers []string) {
 // needsLabel reports whether the call takes in an object that it does not otherwise write:
 // a hook that rests, or a CreateOnly child, which the watch would never show.
 func (in *install) needsLabel(m *member) bool {
-	if m.live == nil || m.job.Settings.DryRun || (!m.leftAlone && in.family == nil) {
+	if m.live == nil || m.job.Settings.DryRun || (!m.leftAlone && in.childSet == nil) {
 		return false
 	}
 	return m.live.GetLabels()[memberLabel] != in.applySet && m.job.Guard(m.live) == nil
@@ -72,8 +72,8 @@ func (in *install) label(ctx context.Context, m *member) error {
 		"resourceVersion": m.live.GetResourceVersion(),
 		"labels":          map[string]string{memberLabel: in.applySet},
 	}
-	if in.family != nil {
-		metadata["annotations"] = map[string]string{childset.ParentAnnotation: in.family.mention()}
+	if in.childSet != nil {
+		metadata["annotations"] = map[string]string{childset.ParentAnnotation: in.childSet.mention()}
 	}
 	return in.patchMetadata(ctx, m, in.manager, metadata)
 }

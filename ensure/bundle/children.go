@@ -43,15 +43,15 @@ func (s *childSets) cluster() *Cluster {
 	return s.watched.Load()
 }
 
-// family is what one call on a child set knows besides what a bundle's does.
-type family struct {
+// childSet is what one call on a child set knows besides what a bundle's does.
+type childSet struct {
 	*childset.Declaration
 	parent object.Object
 	// checkParent asks the server whether the parent is still there to stay.
 	checkParent func() error
 }
 
-func (f *family) addDefaults(settings *option.Settings) {
+func (f *childSet) addDefaults(settings *option.Settings) {
 	settings.Parent = f.parent
 	settings.Apply(f.Defaults)
 }
@@ -71,7 +71,7 @@ func (s *childSets) newOperation(ctx context.Context, parent object.Object, opts
 	id := ID{parent.GetNamespace(), parent.GetName()}
 	applySet := childset.SetOf(s.declared.Parent.GroupKind(), id.Namespace, id.Name)
 	op := operationOn(s.cluster(), id, applySet, s.declared.Owner, o)
-	op.family = &family{Declaration: &s.declared, parent: parent, checkParent: func() error { return op.checkParent(ctx) }}
+	op.childSet = &childSet{Declaration: &s.declared, parent: parent, checkParent: func() error { return op.checkParent(ctx) }}
 	op.controllers.Insert(parent.GetUID())
 	op.claim.fence.waived = true
 	return op, nil
@@ -89,7 +89,7 @@ func (s *childSets) Ensure(ctx context.Context, parent object.Object, children [
 	err = in.runChildren(ctx, asGiven(children))
 	in.recordEvents()
 	if in.pruning {
-		op.recordDeletions(in.stale.doomed)
+		op.recordDeletions(in.stale.targets)
 	}
 	return in.report(err), err
 }
@@ -145,7 +145,7 @@ func (in *install) converge(ctx context.Context) error {
 	}
 	in.stale = in.newGate(in.notGiven(in.found.others), in.located, in.found)
 	in.stale.pruning = true
-	in.stale.sift(ctx)
+	in.stale.judgeAll(ctx)
 	if err := in.write(ctx); err != nil {
 		return err
 	}
@@ -165,7 +165,7 @@ func (in *install) checkChildren() error {
 	for _, m := range in.members {
 		gvk := m.place.GroupVersionKind
 		switch {
-		case !slices.Contains(in.family.Kinds, gvk) && !m.hook.never:
+		case !slices.Contains(in.childSet.Kinds, gvk) && !m.hook.never:
 			m.fail(fmt.Errorf("its kind is not declared; add %s %s to the call of Children", gvk.GroupVersion(), gvk.Kind))
 		case m.hook.never:
 		case m.hook.forOneEvent():
@@ -179,7 +179,7 @@ func (in *install) checkChildren() error {
 
 func (op *operation) recordDeletions(members []*member) {
 	settings := option.Settings{DryRun: op.options.dryRun}
-	op.family.addDefaults(&settings)
+	op.childSet.addDefaults(&settings)
 	for _, m := range members {
 		wasGoing := m.live == nil || m.live.GetDeletionTimestamp() != nil
 		if m.failed() || (m.deleted() && !wasGoing) {

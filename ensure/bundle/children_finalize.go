@@ -36,14 +36,14 @@ func (s *childSets) Finalize(ctx context.Context, parent object.Object, opts []O
 		return Report{err: err}, false, err
 	}
 	g := op.newGate(filter(found.others, func(m *member) bool { return !collected(m) }), marked, found)
-	g.sift(ctx)
+	g.judgeAll(ctx)
 	err = batch.Join(g.detachFromParent(ctx, marked), g.remove(ctx))
-	op.recordDeletions(g.doomed)
+	op.recordDeletions(g.targets)
 	done := err == nil
 	if done {
-		done, err = op.allGone(ctx, filter(g.doomed, (*member).deleted))
+		done, err = op.allGone(ctx, filter(g.targets, (*member).deleted))
 	}
-	return op.reportOn(g.doomed, err), done, err
+	return op.reportOn(g.targets, err), done, err
 }
 
 // toOutliveParent returns the children that have come to need keeping since they got their
@@ -74,7 +74,7 @@ func (op *operation) orphaned(children []*member) bool {
 		_, neverHadOne := m.live.GetAnnotations()[childset.ParentAnnotation]
 		switch {
 		case neverHadOne || !object.WrittenBy(m.live, op.manager):
-		case object.ControlledBy(m.live, op.family.parent):
+		case object.ControlledBy(m.live, op.childSet.parent):
 			return false
 		case metav1.GetControllerOfNoCopy(m.live) == nil:
 			lost = true
@@ -89,10 +89,10 @@ func (g *gate) detachFromParent(ctx context.Context, members []*member) error {
 	}
 	g.op.each(members, func(m *member) {
 		// Without the annotation, the next call would take this for an orphaning delete.
-		mention := map[string]any{"annotations": map[string]string{childset.ParentAnnotation: g.op.family.mention()}}
+		mention := map[string]any{"annotations": map[string]string{childset.ParentAnnotation: g.op.childSet.mention()}}
 		err := g.op.patchMetadata(ctx, m, bookkeeper, mention)
 		if err == nil {
-			_, err = g.detach(ctx, m, sets.New(g.op.family.parent.GetUID()))
+			_, err = g.detach(ctx, m, sets.New(g.op.childSet.parent.GetUID()))
 		}
 		m.fail(err)
 	})

@@ -34,7 +34,7 @@ type link struct {
 // linkChild returns what makes the child's body name the parent: a controller reference
 // if the garbage collector may have the child, and otherwise an annotation. A controller
 // that the caller has named stands.
-func (f *family) linkChild(m *member) (*option.Settings, []apply.Annotation) {
+func (f *childSet) linkChild(m *member) (*option.Settings, []apply.Annotation) {
 	settings := m.job.Settings
 	switch {
 	case settings.Controlled:
@@ -52,10 +52,10 @@ func (f *family) linkChild(m *member) (*option.Settings, []apply.Annotation) {
 	return settings, []apply.Annotation{{Key: childset.ParentAnnotation, Value: f.mention()}}
 }
 
-func (f *family) mention() string { return childset.Mention(f.Parent.GroupKind(), f.parent) }
+func (f *childSet) mention() string { return childset.Mention(f.Parent.GroupKind(), f.parent) }
 
 // mayReference reports whether the garbage collector would find the parent from the child.
-func (f *family) mayReference(m *member) bool {
+func (f *childSet) mayReference(m *member) bool {
 	return f.parent.GetNamespace() == "" || f.parent.GetNamespace() == m.place.Namespace
 }
 
@@ -90,7 +90,7 @@ func (in *install) guardChild(m *member, live object.Object) error {
 	if !addsReference || m.link.parentCheckedAt == live.GetResourceVersion() {
 		return nil
 	}
-	if err := in.family.checkParent(); err != nil {
+	if err := in.childSet.checkParent(); err != nil {
 		return fmt.Errorf("its parent: %w", err)
 	}
 	m.link.parentCheckedAt = live.GetResourceVersion()
@@ -98,11 +98,11 @@ func (in *install) guardChild(m *member, live object.Object) error {
 }
 
 func (op *operation) checkParent(ctx context.Context) error {
-	parent := op.family.parent
+	parent := op.childSet.parent
 	if parent.GetUID() == "" { // a fake need not even hold it
 		return nil
 	}
-	mapping, err := op.cluster.resolve(ctx, op.family.Parent)
+	mapping, err := op.cluster.resolve(ctx, op.childSet.Parent)
 	if err != nil {
 		return err
 	}
@@ -121,7 +121,7 @@ func (op *operation) checkParent(ctx context.Context) error {
 // made the parent their controller, they inherit the fields.
 func (in *install) takeIn() {
 	unlabelled := filter(in.located, func(m *member) bool { return m.live != nil && m.live.GetLabels()[memberLabel] == "" })
-	parent := in.family.parent
+	parent := in.childSet.parent
 	predecessors := sets.New[string]()
 	for _, m := range unlabelled {
 		if object.ControlledBy(m.live, parent) {
@@ -134,8 +134,8 @@ func (in *install) takeIn() {
 		byPredecessor := slices.ContainsFunc(m.live.GetManagedFields(), func(e metav1.ManagedFieldsEntry) bool { return predecessors.Has(e.Manager) })
 		switch {
 		case object.ControlledBy(m.live, parent):
-		case mention == in.family.mention():
-		case unclaimed && byPredecessor && !in.family.mayReference(m): // it could not give this one a reference
+		case mention == in.childSet.mention():
+		case unclaimed && byPredecessor && !in.childSet.mayReference(m): // it could not give this one a reference
 		case in.options.adopt:
 		default:
 			continue

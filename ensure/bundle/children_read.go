@@ -23,8 +23,8 @@ type declaredKind struct {
 
 // declaredKinds also returns a failed listing for each kind that it could not look up.
 func (op *operation) declaredKinds(ctx context.Context, given []*member) (declared []declaredKind, failed []*listing) {
-	declared = make([]declaredKind, 0, len(op.family.Kinds))
-	for _, gvk := range op.family.Kinds {
+	declared = make([]declaredKind, 0, len(op.childSet.Kinds))
+	for _, gvk := range op.childSet.Kinds {
 		mapping, err := op.mappingOf(ctx, gvk, given)
 		if err == nil {
 			declared = append(declared, declaredKind{mapping, op.likelyNamespaces(mapping, given)})
@@ -102,7 +102,7 @@ func (in *install) readChildrenFromWatch(ctx context.Context) bool {
 
 // readChildren lists each declared kind in all namespaces, as nothing records where a
 // child was put. If that is forbidden it lists the likely ones.
-func (op *operation) readChildren(ctx context.Context, given []*member) survey {
+func (op *operation) readChildren(ctx context.Context, given []*member) readResult {
 	declared, listings := op.declaredKinds(ctx, given)
 	wide := make([]*listing, len(declared))
 	for i, kind := range declared {

@@ -32,7 +32,7 @@ func Delete(ctx context.Context, cluster *Cluster, id ID, opts ...Option) (Repor
 	un := &uninstall{operation: op, gate: &gate{}}
 	defer cluster.lastCalls.begin(id)(nil)
 	err = wrap("delete", id, un.run(ctx))
-	return un.reportOn(slices.Concat(un.unblocked, un.gate.doomed), err), err
+	return un.reportOn(slices.Concat(un.unblocked, un.gate.targets), err), err
 }
 
 // uninstall is one call of Delete.
@@ -76,7 +76,7 @@ func (un *uninstall) plan(ctx context.Context) (work bool, err error) {
 	}
 	found := un.read(ctx, un.places.listings(resource.Metadata), nil)
 	un.gate = un.newGate(found.others, nil, found)
-	un.gate.sift(ctx)
+	un.gate.judgeAll(ctx)
 	atEnd := un.record
 	if atEnd.exists() {
 		un.markDeleted(&atEnd)
@@ -104,6 +104,6 @@ func (un *uninstall) mend(ctx context.Context, refusal error) (changed bool, err
 		un.unblocked, err = un.gate.removeRefusers(ctx, refusal)
 		return err
 	})
-	un.gate.doomed = filter(un.gate.doomed, func(m *member) bool { return !slices.Contains(un.unblocked, m) })
+	un.gate.targets = filter(un.gate.targets, func(m *member) bool { return !slices.Contains(un.unblocked, m) })
 	return len(un.unblocked) > 0, err
 }

@@ -33,7 +33,7 @@ func (g *gate) detachDependents(ctx context.Context, going []*member) {
 		uids.Insert(m.uid)
 	}
 	uids.Delete("") // on a fake, which would match any reference
-	dependents := filter(slices.Concat(g.staying, g.doomed), func(m *member) bool {
+	dependents := filter(slices.Concat(g.staying, g.targets), func(m *member) bool {
 		return m.live != nil && len(m.live.GetOwnerReferences()) > 0 && !m.deleted()
 	})
 	var mu sync.Mutex
@@ -41,7 +41,7 @@ func (g *gate) detachDependents(ctx context.Context, going []*member) {
 	g.op.each(dependents, func(m *member) {
 		owners, err := g.detach(ctx, m, uids)
 		// One that is to be deleted anyway needs no right to patch.
-		if err == nil || (m.isDoomed() && apierrors.IsForbidden(err)) {
+		if err == nil || (m.awaitsDelete() && apierrors.IsForbidden(err)) {
 			return
 		}
 		mu.Lock()
@@ -93,8 +93,8 @@ func (g *gate) reaches(ctx context.Context, m *member, ref metav1.OwnerReference
 		return sets.New(ref.UID), nil
 	}
 	// No child owns its own parent, so that needs no read.
-	toParent := g.op.family != nil && ref.UID == g.op.family.parent.GetUID()
-	if m.isDoomed() || toParent {
+	toParent := g.op.childSet != nil && ref.UID == g.op.childSet.parent.GetUID()
+	if m.awaitsDelete() || toParent {
 		return nil, nil
 	}
 	ancestors, err := g.owners.ancestors(ctx, m.place.Namespace, ref)

@@ -77,7 +77,7 @@ type install struct {
 
 	// before is the record that the plan was made from, and found what it read.
 	before record
-	found  survey
+	found  readResult
 	// readsAllPlaces is set if the plan must find every member that is not given.
 	readsAllPlaces bool
 	// lost holds the places of members that a missing parent no longer records.
@@ -231,7 +231,7 @@ func (in *install) peekForSuccessor(ctx context.Context) error {
 func (in *install) report(err error) Report {
 	deleted := in.unblocked
 	if in.pruning {
-		deleted = append(deleted, filter(in.stale.doomed, func(m *member) bool { return !slices.Contains(in.unblocked, m) })...)
+		deleted = append(deleted, filter(in.stale.targets, func(m *member) bool { return !slices.Contains(in.unblocked, m) })...)
 	}
 	return in.reportOn(slices.Concat(in.members, deleted), err)
 }
@@ -239,7 +239,7 @@ func (in *install) report(err error) Report {
 func (in *install) recordEvents() {
 	for _, m := range in.members {
 		reverted := m.change.Undone || (m.change.Action == Kept && !m.failed())
-		if m.job.Settings.Recorder != nil && !m.undecided() && !reverted {
+		if m.job.Settings.Recorder != nil && !m.undecided() && !reverted && m.change.Action != ensure.Exists {
 			events.Record(m.job.Settings, m.ref(), m.outcome, failures([]*member{m}))
 		}
 	}

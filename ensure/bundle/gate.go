@@ -24,8 +24,8 @@ import (
 // changes the object also has it judged again.
 type gate struct {
 	op *operation
-	// doomed are the members to delete unless there is a reason to keep them.
-	doomed []*member
+	// targets are the members to delete unless there is a reason to keep them.
+	targets []*member
 	// staying are the bundle's other members.
 	staying []*member
 	// pruning means that the bundle stays. Its parent's Namespace must then stay too,
@@ -33,24 +33,24 @@ type gate struct {
 	pruning bool
 
 	// found is the read that they come from, made after so many waits.
-	found  survey
+	found  readResult
 	waits  int
 	owners *owners
 }
 
 // newGate leaves out the candidates that only inherited the member label.
-func (op *operation) newGate(candidates, staying []*member, found survey) *gate {
+func (op *operation) newGate(candidates, staying []*member, found readResult) *gate {
 	g := &gate{op: op, staying: slices.Clip(staying), found: found, waits: op.waits, owners: newOwners(op)}
-	g.doom(g.withoutChildren(candidates))
+	g.addTargets(g.withoutChildren(candidates))
 	return g
 }
 
-func (g *gate) doom(members []*member) {
+func (g *gate) addTargets(members []*member) {
 	for _, m := range members {
 		if m.uid == "" {
 			m.uid = m.live.GetUID()
 		}
-		g.doomed = append(g.doomed, m)
+		g.targets = append(g.targets, m)
 	}
 }
 
@@ -60,12 +60,12 @@ func (g *gate) spare(members []*member) {
 	for _, m := range members {
 		given.Insert(m.identity())
 	}
-	g.doomed = filter(g.doomed, func(m *member) bool { return !given.Has(m.identity()) })
+	g.targets = filter(g.targets, func(m *member) bool { return !given.Has(m.identity()) })
 	g.staying = append(g.staying, members...)
 }
 
-// isDoomed reports whether a gate has yet to delete the member.
-func (m *member) isDoomed() bool { return m.uid != "" && m.undecided() }
+// awaitsDelete reports whether a gate has yet to delete the member.
+func (m *member) awaitsDelete() bool { return m.uid != "" && m.undecided() }
 
 func (m *member) deleted() bool { return m.change.Action == Deleted }
 
@@ -73,31 +73,31 @@ func (m *member) kept() bool { return m.change.Action == Kept }
 
 func (g *gate) uids() sets.Set[types.UID] {
 	uids := sets.New[types.UID]()
-	for _, m := range g.doomed {
+	for _, m := range g.targets {
 		uids.Insert(m.uid)
 	}
 	return uids
 }
 
 // hasWork reports whether anything is left to delete.
-func (g *gate) hasWork() bool { return slices.ContainsFunc(g.doomed, (*member).undecided) }
+func (g *gate) hasWork() bool { return slices.ContainsFunc(g.targets, (*member).undecided) }
 
 // remaining returns the places that hold, or may hold, an object with the member label.
 func (g *gate) remaining() places {
-	left := filter(slices.Concat(g.staying, g.doomed), func(m *member) bool {
+	left := filter(slices.Concat(g.staying, g.targets), func(m *member) bool {
 		labelled := m.live != nil && m.live.GetLabels()[memberLabel] == g.op.applySet
 		return !m.deleted() && (labelled || m.readErr != nil)
 	})
 	return g.found.unreadable().with(placesOf(left))
 }
 
-// sift settles, without a write, the members that are kept or already going.
-func (g *gate) sift(ctx context.Context) {
-	if len(g.doomed) == 0 {
+// judgeAll settles, without a write, the members that are kept or already going.
+func (g *gate) judgeAll(ctx context.Context) {
+	if len(g.targets) == 0 {
 		return
 	}
-	for _, at := range deleteOrder(g.doomed) {
-		stage := filter(filter(g.doomed, at.has), (*member).undecided)
+	for _, at := range deleteOrder(g.targets) {
+		stage := filter(filter(g.targets, at.has), (*member).undecided)
 		if len(stage) > 0 {
 			needed := g.needed()
 			g.op.each(stage, func(m *member) { g.judge(ctx, m, needed) })
@@ -108,7 +108,7 @@ func (g *gate) sift(ctx context.Context) {
 // refresh reads the members again. A member that is new to the gate stays, unless
 // it is from a place that could not be read before.
 func (g *gate) refresh(ctx context.Context) {
-	members := slices.Concat(g.staying, filter(g.doomed, func(m *member) bool { return !m.deleted() }))
+	members := slices.Concat(g.staying, filter(g.targets, func(m *member) bool { return !m.deleted() }))
 	unread := g.found.unreadable()
 	g.found = g.op.read(ctx, g.op.record.places.with(placesOf(members)).impatientListings(ctx), members)
 	g.waits = g.op.waits
@@ -119,24 +119,24 @@ func (g *gate) refresh(ctx context.Context) {
 		switch {
 		case m.live.GetUID() != "" && known.Has(m.live.GetUID()):
 		case wasUnread && g.pruning:
-			g.doom([]*member{m})
+			g.addTargets([]*member{m})
 		default:
 			g.staying = append(g.staying, m)
 		}
 	}
-	g.sift(ctx)
+	g.judgeAll(ctx)
 }
 
-// remove deletes the doomed members in order. A failure keeps the later stages
+// remove deletes the targets in order. A failure keeps the later stages
 // from starting.
 func (g *gate) remove(ctx context.Context) error {
 	var unawaited []*member
 	// A later read may show more, but too late for the order.
 	first := g.found
 	unread := func() error { return cmp.Or(g.found.failure(), first.failure()) }
-	order := deleteOrder(g.doomed)
+	order := deleteOrder(g.targets)
 	for i, at := range order {
-		stage := filter(g.doomed, at.has)
+		stage := filter(g.targets, at.has)
 		if err := g.removeStage(ctx, stage); err != nil {
 			return err
 		}

@@ -34,7 +34,7 @@ func (in *install) idle(ctx context.Context, watch *mirror.Mirror) bool {
 	}
 	in.reportInSync()
 	if in.pruning {
-		for _, m := range in.stale.doomed {
+		for _, m := range in.stale.targets {
 			in.announce(m)
 		}
 	}
@@ -217,9 +217,9 @@ func (in *install) nothingToPrune(ctx context.Context, watch *mirror.Mirror, las
 			}
 		}
 	}
-	in.stale = in.newGate(others, in.located, survey{})
+	in.stale = in.newGate(others, in.located, readResult{})
 	in.stale.pruning = true
-	in.stale.sift(ctx)
-	in.pruning = !slices.ContainsFunc(in.stale.doomed, func(m *member) bool { return !m.kept() })
+	in.stale.judgeAll(ctx)
+	in.pruning = !slices.ContainsFunc(in.stale.targets, func(m *member) bool { return !m.kept() })
 	return in.pruning
 }

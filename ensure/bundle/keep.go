@@ -22,7 +22,7 @@ import (
 // every delete that a bundle makes.
 const keepKey = "kubekeep/keep"
 
-// judge settles a doomed member that must not be deleted, or need not be.
+// judge settles a target that must not be deleted, or need not be.
 func (g *gate) judge(ctx context.Context, m *member, needed neededSet) {
 	err := m.readErr
 	// A StatefulSet's spec says whether its claims go with it.
@@ -140,7 +140,7 @@ type neededSet struct {
 
 func (g *gate) needed() neededSet {
 	needed := neededSet{sets.New[identity](), sets.New[types.UID]()}
-	stay := slices.Concat(g.staying, filter(g.doomed, func(m *member) bool { return !m.undecided() && !m.deleted() }))
+	stay := slices.Concat(g.staying, filter(g.targets, func(m *member) bool { return !m.undecided() && !m.deleted() }))
 	for _, at := range placesOf(stay).with(g.found.unreadable()) {
 		needed.containers.Insert(identity{kind: kinds.Namespace, name: at.Namespace})
 		needed.containers.Insert(crdOf(at))

@@ -192,7 +192,7 @@ func (g *gate) removeRefusers(ctx context.Context, refusals ...error) (deleted [
 	for _, refusal := range refusals {
 		refusers.Insert(g.op.refusers(ctx, refusal)...)
 	}
-	stage := filter(g.doomed, func(m *member) bool { return m.undecided() && refusers.Has(m.identity()) })
+	stage := filter(g.targets, func(m *member) bool { return m.undecided() && refusers.Has(m.identity()) })
 	err = g.removeStage(ctx, stage)
 	return filter(stage, (*member).deleted), err
 }

@@ -25,8 +25,8 @@ type operation struct {
 	// owner is built when first needed, which an idle call spares.
 	owner func() apply.Owner
 
-	// family is set for a call on a child set, which has no parent ConfigMap and no claim.
-	family *family
+	// childSet is set for a call on a child set, which has no parent ConfigMap and no claim.
+	childSet *childSet
 
 	parent parent
 	// record is the parent as this call last read or wrote it.
@@ -79,7 +79,7 @@ func operationOn(cluster *Cluster, id ID, applySet, manager string, o options) *
 // set, it instead shows its writes to the next call, which reads from the watch.
 func (op *operation) client(at resource.Place, form resource.Form) resource.Client {
 	client := op.cluster.api.Client(at, form)
-	if op.family == nil {
+	if op.childSet == nil {
 		return fencedClient{client, &op.claim.fence}
 	}
 	if watch := mirror.Of(op.cluster); watch != nil {
@@ -89,7 +89,7 @@ func (op *operation) client(at resource.Place, form resource.Form) resource.Clie
 }
 
 // mayWait is false in a child set, whose controller is called again by the watch.
-func (op *operation) mayWait() bool { return op.family == nil }
+func (op *operation) mayWait() bool { return op.childSet == nil }
 
 // announce tells Progress of the member, unless it has been told.
 func (op *operation) announce(m *member) {

@@ -41,7 +41,7 @@ func (in *install) plan(ctx context.Context) (work bool, err error) {
 	in.stale = in.newGate(in.notGiven(in.found.others), in.located, in.found)
 	if in.options.prune {
 		in.stale.pruning = true
-		in.stale.sift(ctx)
+		in.stale.judgeAll(ctx)
 		work = work || in.stale.hasWork() || len(in.emptyPlaces()) > 0 || in.hasRunsToPrune()
 	}
 	return work || !in.record.exists() || in.mustSupersede(), nil

@@ -26,7 +26,7 @@ import (
 // prepare checks the objects and makes a member of each, with its place.
 func (in *install) prepare(ctx context.Context, objects []ensure.Object) error {
 	if in.options.prune {
-		if len(objects) == 0 && in.family == nil {
+		if len(objects) == 0 && in.childSet == nil {
 			return errors.New("there are no objects, so Prune would delete every member; use Delete for that")
 		}
 		if err := in.options.checkRulesForDeleting(true); err != nil {
@@ -36,7 +36,7 @@ func (in *install) prepare(ctx context.Context, objects []ensure.Object) error {
 	if err := in.identify(objects); err != nil {
 		return err
 	}
-	if in.family != nil {
+	if in.childSet != nil {
 		if err := in.checkChildren(); err != nil {
 			return err
 		}
@@ -79,8 +79,8 @@ func (in *install) identify(objects []ensure.Object) error {
 	if in.options.waitReady {
 		shared.Ready = ready.Check
 	}
-	if in.family != nil {
-		in.family.addDefaults(&shared)
+	if in.childSet != nil {
+		in.childSet.addDefaults(&shared)
 	}
 	in.members = make([]*member, 0, len(objects))
 	in.located = make([]*member, 0, len(objects))
@@ -197,7 +197,7 @@ func (in *install) checkNames() {
 		case m.failed():
 		case twice:
 			m.fail(fmt.Errorf("it is given twice, as objects[%d] and objects[%d]", earlier, i))
-		case m.identity() == parent && in.family == nil:
+		case m.identity() == parent && in.childSet == nil:
 			m.fail(errors.New("that is the name of the bundle's parent"))
 		case !valid.Has(m.place.Namespace):
 			if problems := validation.IsDNS1123Label(m.place.Namespace); len(problems) > 0 {
@@ -224,9 +224,9 @@ func (in *install) buildBody(m *member, more ...apply.Annotation) error {
 	settings := m.job.Settings
 	more = append(more, m.wave.annotations()...)
 	guard := in.guard
-	if in.family != nil {
+	if in.childSet != nil {
 		var mention []apply.Annotation
-		settings, mention = in.family.linkChild(m)
+		settings, mention = in.childSet.linkChild(m)
 		more = append(more, mention...)
 		guard = func(live object.Object) error { return in.guardChild(m, live) }
 	}

@@ -54,15 +54,15 @@ func (p places) impatientListings(ctx context.Context) []*listing {
 	return listings
 }
 
-// survey is what a read found besides the members that it was given.
-type survey struct {
+// readResult is what a read found besides the members that it was given.
+type readResult struct {
 	listings []*listing
 	// others are the other objects with the member label.
 	others []*member
 }
 
 // unreadable returns the places that could not be listed.
-func (s survey) unreadable() places {
+func (s readResult) unreadable() places {
 	failed := places{}
 	for _, l := range s.listings {
 		if l.err != nil {
@@ -72,12 +72,12 @@ func (s survey) unreadable() places {
 	return failed
 }
 
-func (s survey) cannotRead(some func(resource.Place) bool) bool {
+func (s readResult) cannotRead(some func(resource.Place) bool) bool {
 	return len(s.unreadable().where(some)) > 0
 }
 
 // failure joins the errors of those places.
-func (s survey) failure() error {
+func (s readResult) failure() error {
 	var errs []error
 	for _, l := range s.listings {
 		if l.err == nil {
@@ -94,13 +94,13 @@ func (s survey) failure() error {
 
 // read gives each member, whose place must be among the listings, its live object
 // or its readErr.
-func (op *operation) read(ctx context.Context, listings []*listing, members []*member) survey {
+func (op *operation) read(ctx context.Context, listings []*listing, members []*member) readResult {
 	op.list(ctx, listings)
 	return op.match(ctx, listings, members)
 }
 
 // match is the part of a read that follows its LISTs.
-func (op *operation) match(ctx context.Context, listings []*listing, members []*member) survey {
+func (op *operation) match(ctx context.Context, listings []*listing, members []*member) readResult {
 	byScope := make(map[scope]*listing, len(listings))
 	for _, l := range listings {
 		byScope[scopeOf(l.place)] = l
@@ -110,7 +110,7 @@ func (op *operation) match(ctx context.Context, listings []*listing, members []*
 		m.readErr = nil
 		unseen[m.identity()] = m
 	}
-	found := survey{listings: listings}
+	found := readResult{listings: listings}
 	for _, l := range listings {
 		for _, obj := range l.objects {
 			id := identity{l.place.GroupKind(), l.place.Namespace, obj.GetName()}
@@ -140,7 +140,7 @@ func (op *operation) foundMember(at resource.Place, live object.Object) *member 
 
 // readGiven reads for Ensure. It reads a place as metadata if the Cluster holds each
 // member there, and then gets those that have changed since.
-func (in *install) readGiven(ctx context.Context, where places) survey {
+func (in *install) readGiven(ctx context.Context, where places) readResult {
 	held := make(map[*member]object.Object, len(in.located))
 	for _, m := range in.located {
 		held[m] = in.cluster.recent.get(m.ref())

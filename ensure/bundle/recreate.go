@@ -45,7 +45,7 @@ func (in *install) readForRecreate(ctx context.Context) *gate {
 	found.listings = slices.DeleteFunc(found.listings, func(l *listing) bool { return apierrors.IsForbidden(l.err) })
 	existing := filter(given, func(m *member) bool { return m.live != nil })
 	g := in.newGate(append(existing, found.others...), nil, found)
-	g.sift(ctx)
+	g.judgeAll(ctx)
 	return g
 }
 

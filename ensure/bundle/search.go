@@ -84,5 +84,5 @@ func (op *operation) searchKinds(ctx context.Context, mappings []meta.RESTMappin
 			l.err = nil
 		}
 	}
-	return found, cmp.Or(await.Reason(ctx), survey{listings: results}.failure())
+	return found, cmp.Or(await.Reason(ctx), readResult{listings: results}.failure())
 }

@@ -182,9 +182,9 @@ func (u *undoing) readMembers(ctx context.Context) *gate {
 	members := slices.Concat(u.created, u.updated)
 	found := u.read(ctx, u.record.places.with(placesOf(members)).impatientListings(ctx), members)
 	g := u.newGate(nil, u.updated, found)
-	g.doomed = u.created
+	g.targets = u.created
 	g.staying = append(g.staying, g.withoutChildren(found.others)...)
-	g.sift(ctx)
+	g.judgeAll(ctx)
 	return g
 }
 
@@ -204,7 +204,7 @@ func (u *undoing) run(ctx context.Context) error {
 	}
 	err := batch.Join(failures(slices.Concat(u.created, u.updated)), await.Reason(ctx))
 	// What could not be listed was read by name, and the call added nothing else there.
-	g.found = survey{}
+	g.found = readResult{}
 	remaining := g.remaining().with(u.unsure).with(u.recorded)
 	return batch.Join(err, u.release(ctx, func(r *record) {
 		r.places = remaining

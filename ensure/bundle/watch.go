@@ -150,7 +150,7 @@ func (in *install) left() *lastCall {
 		}
 	}
 	left.versions[in.id.parent()] = in.record.stored.ResourceVersion
-	left.kept = len(filter(in.stale.doomed, (*member).kept))
+	left.kept = len(filter(in.stale.targets, (*member).kept))
 	return left
 }
 

@@ -98,6 +98,7 @@ func newOperator(api resource.API, scheme *runtime.Scheme, owner string) (*Opera
 
 func (op *Operator) addDefaults(settings *option.Settings) {
 	settings.Scheme = cmp.Or(settings.Scheme, op.scheme)
+	settings.RecordExists = false
 	settings.ParentMayLackUID = op.manager == nil
 	if settings.Recorder == nil {
 		settings.Recorder = op.recorder

@@ -2,7 +2,6 @@
 package events
 
 import (
-	"slices"
 	"strings"
 
 	corev1 "k8s.io/api/core/v1"
@@ -16,11 +15,12 @@ import (
 // maxNote is the events API's limit, in bytes.
 const maxNote = 1024
 
-// Record emits the Event for a finished job, if the settings ask for one. What changed
-// nothing gets none, as it would come again on every reconcile.
+// Record emits the Event for a finished job, if the settings ask for one.
 func Record(settings *option.Settings, ref object.Ref, outcome apply.Outcome, err error) {
-	changed := !slices.Contains([]apply.Action{"", apply.Unchanged, apply.Exists, apply.Skipped}, outcome.Action)
-	if settings.Recorder == nil || settings.DryRun || (err == nil && !changed) {
+	if settings.Recorder == nil || settings.DryRun {
+		return
+	}
+	if err == nil && !isNews(settings, outcome.Action) {
 		return
 	}
 	regarding := settings.Regarding
@@ -40,7 +40,20 @@ func Record(settings *option.Settings, ref object.Ref, outcome apply.Outcome, er
 	}
 	action := string(outcome.Action)
 	reason := strings.ToUpper(action[:1]) + action[1:]
+	if outcome.Action == apply.Exists {
+		action = "already exists"
+	}
 	settings.Recorder.Eventf(regarding, related, corev1.EventTypeNormal, reason, "Ensure", "%s %s", ref, action)
+}
+
+func isNews(settings *option.Settings, action apply.Action) bool {
+	switch action {
+	case "", apply.Unchanged, apply.Skipped:
+		return false
+	case apply.Exists:
+		return settings.RecordExists
+	}
+	return true
 }
 
 // reference has the live object's version, if there is one. A recorder would otherwise

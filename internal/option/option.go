@@ -32,8 +32,11 @@ type Settings struct {
 	Backoff   wait.Backoff
 	Retriable func(error) bool
 
-	Recorder  Recorder
-	Regarding runtime.Object
+	Recorder Recorder
+	// RecordExists asks for an Event when CreateOnly finds the object. Whatever serves
+	// reconcilers clears it, as the Event would come again on every reconcile.
+	RecordExists bool
+	Regarding    runtime.Object
 
 	// Ready, if set, is awaited after the write. ReadyType is an object of the
 	// Go type that the caller's own check takes.

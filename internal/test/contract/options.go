@@ -218,10 +218,11 @@ func Options() map[string]func(*testing.T, Backend) {
 			require.True(t, ok)
 			require.Equal(t, "denied: (secret) ((secret)) is weak", status.Error())
 			name := "Secret " + b.Namespace + "/s"
-			for _, want := range []string{
-				"Normal Created " + name + " created", "Normal Updated " + name + " updated",
-				"Warning EnsureFailed ensure " + name + ": update: " + status.Error(),
-			} {
+			wanted := []string{"Normal Created " + name + " created", "Normal Updated " + name + " updated"}
+			if b.Single == nil { // a reconciler would get this one again and again
+				wanted = append(wanted, "Normal Exists "+name+" already exists")
+			}
+			for _, want := range append(wanted, "Warning EnsureFailed ensure "+name+": update: "+status.Error()) {
 				require.Equal(t, want, <-recorder.Events)
 			}
 		},
