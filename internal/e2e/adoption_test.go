@@ -67,13 +67,13 @@ var portableExamples = []string{
 // comes from the local cache, so nothing goes over the network.
 func TestANewModuleCanUseTheLibrary(t *testing.T) {
 	require.NotContains(t, read(t, repositoryRoot, "go.mod"), "replace")
-	in := func(dir string, env []string, args ...string) string {
+	in := func(t *testing.T, dir string, env []string, args ...string) string {
 		command := exec.CommandContext(t.Context(), args[0], args[1:]...)
 		command.Dir = dir
 		command.Env = append(os.Environ(), env...)
 		return run(t, command)
 	}
-	cache := strings.TrimSpace(in("", nil, "go", "env", "GOMODCACHE"))
+	cache := strings.TrimSpace(in(t, "", nil, "go", "env", "GOMODCACHE"))
 	cached := "file://" + filepath.Join(cache, "cache", "download")
 
 	repository := copyOfLibrary(t)
@@ -82,7 +82,7 @@ func TestANewModuleCanUseTheLibrary(t *testing.T) {
 		"GIT_CONFIG_KEY_0=url.file://" + repository + ".insteadOf", "GIT_CONFIG_VALUE_0=https://" + module,
 		"GIT_CONFIG_KEY_1=user.name", "GIT_CONFIG_VALUE_1=test", "GIT_CONFIG_KEY_2=user.email", "GIT_CONFIG_VALUE_2=test@example.com"}
 	for _, command := range []string{"git init -q", "git add -A", "git commit -qm test"} {
-		in(repository, git, strings.Fields(command)...)
+		in(t, repository, git, strings.Fields(command)...)
 	}
 
 	for _, source := range []string{"git", "zip"} {
@@ -91,26 +91,26 @@ func TestANewModuleCanUseTheLibrary(t *testing.T) {
 			t.Cleanup(func() { forget(t, cache, version) })
 			env := append([]string{"GOFLAGS=-mod=mod -modcacherw -buildvcs=false", "GOSUMDB=off", "GOWORK=off", "GOPROXY=file://" + proxy + "," + cached}, git...)
 			if source == "git" {
-				in(repository, git, "git", "tag", version)
+				in(t, repository, git, "git", "tag", version)
 				env = append(env, "GONOPROXY="+module)
 			} else {
 				files := filepath.Join(proxy, module, "@v", version)
 				write(t, read(t, repository, "go.mod"), files+".mod")
 				write(t, `{"Version": "`+version+`"}`, files+".info")
-				in(repository, git, "git", "archive", "--format=zip", "--prefix="+module+"@"+version+"/", "-o", files+".zip", "HEAD")
+				in(t, repository, git, "git", "archive", "--format=zip", "--prefix="+module+"@"+version+"/", "-o", files+".zip", "HEAD")
 			}
 			user := t.TempDir()
 			blocks := goBlocks(t, "README.md")
 			write(t, "module example.com/user\n\ngo 1.26.0\n\nrequire "+module+" "+version+"\n", user, "go.mod")
 			write(t, blocks[0], user, "main.go")
 			write(t, blocks[1], user, "main_test.go")
-			require.True(t, strings.HasSuffix(in(user, env, "go", "run", "."), "created\nunchanged\n"))
-			require.Contains(t, in(user, env, "go", "test", "-v", "."), "--- PASS")
+			require.True(t, strings.HasSuffix(in(t, user, env, "go", "run", "."), "created\nunchanged\n"))
+			require.Contains(t, in(t, user, env, "go", "test", "-v", "."), "--- PASS")
 
 			for i, example := range portableExamples {
 				dir := fmt.Sprint("example", i)
 				write(t, read(t, repositoryRoot, example), user, dir, "example_test.go")
-				require.Contains(t, in(user, env, "go", "test", "-v", "-vet=off", "./"+dir), "--- PASS: Example", example)
+				require.Contains(t, in(t, user, env, "go", "test", "-v", "-vet=off", "./"+dir), "--- PASS: Example", example)
 			}
 		})
 	}
