@@ -1,9 +1,14 @@
 KUBERNETES ?= 1.34.3
 GOLANGCI_LINT ?= 2.12.2
+HELM ?= 4.2.0
+KUBECTL ?= 1.34.3
 TOOLS ?= $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/kubekeep
 
 # Sets KUBEBUILDER_ASSETS for the rest of a recipe line.
 assets = KUBEBUILDER_ASSETS="$$(.ci/install control-plane $(KUBERNETES) '$(TOOLS)')" && export KUBEBUILDER_ASSETS
+# Names the programs that the tests on moving in install with.
+installers = KUBEKEEP_HELM="$$(.ci/install helm $(HELM) '$(TOOLS)')/helm" && \
+	KUBEKEEP_KUBECTL="$$(.ci/install kubectl $(KUBECTL) '$(TOOLS)')/kubectl" && export KUBEKEEP_HELM KUBEKEEP_KUBECTL
 
 .PHONY: test lint bench
 
@@ -11,7 +16,7 @@ assets = KUBEBUILDER_ASSETS="$$(.ci/install control-plane $(KUBERNETES) '$(TOOLS
 test:
 	go mod download
 	go test -race ./...
-	$(assets) && go test -C internal/e2e -race -count=1 -timeout 40m ./...
+	$(assets) && $(installers) && go test -C internal/e2e -race -count=1 -timeout 40m ./...
 
 lint:
 	go vet ./...
