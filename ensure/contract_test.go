@@ -26,7 +26,7 @@ func TestContractOnEnsuretest(t *testing.T) {
 	contract.Run(t, func(*testing.T) contract.Backend {
 		c := ensuretest.New()
 		return contract.Backend{Client: c.Client, Dynamic: c.Dynamic, Namespace: "shop", MarkReady: c.MarkReady}
-	}, contract.Meaning(), contract.Options(), contract.Races(), contract.Waits())
+	}, contract.Meaning(), contract.Options(), contract.Races(), contract.Waits(), contract.TakeOvers())
 }
 
 func clientsets() map[string]func(...runtime.Object) *fake.Clientset {

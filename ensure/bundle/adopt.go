@@ -47,12 +47,13 @@ func (op *operation) mayTakeFrom(set string) bool {
 }
 
 // predecessorsOn returns the managers whose fields come with live if the call takes it in.
-// Once it is a member, what they write is theirs.
+// What an installer writes to a member, of this bundle or of the last, is a person's change.
 func (op *operation) predecessorsOn(live object.Object) (managers []string) {
 	for _, id := range op.options.adoptFrom {
 		managers = append(managers, id.manager())
 	}
-	if op.options.adopt && object.AppliedEntry(live.GetManagedFields(), op.manager) < 0 {
+	wrote := func(manager string) bool { return object.WrittenBy(live, manager) }
+	if op.options.adopt && !wrote(op.manager) && !slices.ContainsFunc(managers, wrote) {
 		managers = append(managers, installers()...)
 	}
 	return managers
@@ -67,10 +68,19 @@ func (in *install) needsLabel(m *member) bool {
 	return m.live.GetLabels()[memberLabel] != in.applySet && m.job.Guard(m.live) == nil
 }
 
+// label also takes the predecessors' fields, as the call that first writes the body may no
+// longer know of them.
 func (in *install) label(ctx context.Context, m *member) error {
+	inherited, err := m.job.Inherit(m.live, metav1.ManagedFieldsOperationUpdate)
+	if err != nil {
+		return err
+	}
 	metadata := map[string]any{
 		"resourceVersion": m.live.GetResourceVersion(),
 		"labels":          map[string]string{memberLabel: in.applySet},
+	}
+	if inherited != nil {
+		metadata["managedFields"] = inherited
 	}
 	if in.family != nil {
 		metadata["annotations"] = map[string]string{childset.ParentAnnotation: in.family.mention()}

@@ -6,6 +6,7 @@ import (
 	"slices"
 	"strings"
 
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/util/sets"
 
@@ -55,12 +56,14 @@ type draft struct {
 
 	live     object.Object
 	observed map[string]any
+	// inherited, if set, is live's managedFields once the owner has its predecessors' fields.
+	inherited []metav1.ManagedFieldsEntry
 	// sameBody means that the owner's last write to live was of this very body.
 	sameBody bool
 }
 
-func (b *Body) draftFor(live object.Object) (*draft, error) {
-	d := &draft{body: b, content: b.content, live: live}
+func (b *Body) draftFor(live object.Object, inherited []metav1.ManagedFieldsEntry) (*draft, error) {
+	d := &draft{body: b, content: b.content, live: live, inherited: inherited}
 	if live == nil {
 		d.shareSelectors(nil)
 		return d, nil
@@ -178,7 +181,7 @@ func (b *Body) matches(live object.Object) bool {
 	if (!b.Ref.IsSecret() && !strings.HasPrefix(stamp, b.digest)) || b.mustJoin(live) {
 		return false
 	}
-	d, err := b.draftFor(live)
+	d, err := b.draftFor(live, nil)
 	owned, comparable := b.owned(live)
 	if err != nil || !comparable {
 		return false

@@ -20,10 +20,7 @@ import (
 )
 
 // planEdit finds what would stay behind from the object's history.
-func (w *write) planEdit(ctx context.Context) (err error) {
-	if w.edit.managers, err = w.job.inherit(w.current); err != nil {
-		return err
-	}
+func (w *write) planEdit(ctx context.Context) error {
 	if slices.ContainsFunc(w.managers(), object.By(editor)) {
 		w.edit.managers = slices.DeleteFunc(slices.Clone(w.managers()), object.By(editor))
 	}

@@ -209,13 +209,7 @@ func (j *Job) Settled(live object.Object) (Action, error) {
 		return "", nil
 	}
 	j.differing = live
-	if len(j.Settings.TakeOver) > 0 {
-		inherited, err := j.inherit(live)
-		if inherited != nil || err != nil {
-			return "", err
-		}
-	}
-	if !j.Body.matches(live) {
+	if len(j.yetToTakeOver(live)) > 0 || !j.Body.matches(live) {
 		return "", nil
 	}
 	j.differing = nil

@@ -82,6 +82,9 @@ func (w *write) joinParts() (err error) {
 
 // update writes the body over live, in parts if it has to be.
 func (j *Job) update(ctx context.Context, live object.Object) (Outcome, error) {
+	if len(j.yetToTakeOver(live)) > 0 && j.needsNoWrite(j.Body, live) {
+		return j.noteTakeOver(ctx, live)
+	}
 	client := j.writer(live)
 	parts := j.Body.partsFor(live)
 	if parts == nil {
@@ -115,7 +118,7 @@ func (j *Job) updateWith(ctx context.Context, client remote.Client, body *Body, 
 	return w.update(ctx)
 }
 
-// needsNoWrite reports whether a part is in sync, with nothing to take over.
+// needsNoWrite reports whether a body or a part is in sync, with nothing to take over.
 func (j *Job) needsNoWrite(part *Body, live object.Object) bool {
 	inherited, err := j.inherit(live)
 	return inherited == nil && err == nil && part.matches(live)

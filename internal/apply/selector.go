@@ -58,7 +58,11 @@ func (d *draft) shareSelector(path tree.Path, noted sets.Set[string]) {
 	if _, isInitial := wanted.(match.Initial); holder == nil || isInitial {
 		return
 	}
-	ownsSelector := object.Owns(d.live.GetManagedFields(), managedPath(path), object.By(d.body.owner.name))
+	entries := d.inherited
+	if entries == nil {
+		entries = d.live.GetManagedFields()
+	}
+	ownsSelector := object.Owns(entries, managedPath(path), object.By(d.body.owner.name))
 	// With no notes, what the owner last wrote itself is its own to drop, as is what it
 	// now gives other values.
 	unnoted := !noted.Has(expressionsNoted) && !d.sameBody

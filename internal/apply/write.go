@@ -30,15 +30,22 @@ type write struct {
 }
 
 func (j *Job) newWrite(client remote.Client, body *Body, live object.Object) (*write, error) {
-	d, err := body.draftFor(live)
+	var inherited []metav1.ManagedFieldsEntry
+	var err error
+	if live != nil {
+		if inherited, err = j.inherit(live); err != nil {
+			return nil, err
+		}
+	}
+	d, err := body.draftFor(live, inherited)
 	if err != nil {
 		return nil, err
 	}
 	d.keepInitial()
-	for _, manager := range j.Settings.TakeOver {
-		d.note(takeOverNote(manager))
+	for _, note := range j.takeOverNotes() {
+		d.note(note)
 	}
-	return &write{job: j, body: body, client: client, draft: d, current: live}, nil
+	return &write{job: j, body: body, client: client, draft: d, current: live, edit: edit{managers: inherited}}, nil
 }
 
 // trial returns a copy of the write that stores nothing.
@@ -127,14 +134,21 @@ func (w *write) sendUntilAccepted(ctx context.Context) (object.Object, error) {
 	return withRemedies(ctx, w.sendWithProof, w.draft.omitNulls, w.forgetRemovedVersions, w.keepOwnedValues, w.keepBlamedValues, w.removeLeftovers)
 }
 
-// sendWithProof first makes sure by a dry run that an edit which changes a value
-// will be followed by the apply.
+// sendWithProof first makes sure by a dry run that an edit which changes a value, or
+// takes a predecessor's fields, will be followed by the apply.
 func (w *write) sendWithProof(ctx context.Context) (object.Object, error) {
 	if len(w.edit.values) > 0 {
 		if _, err := w.trial().send(ctx); err != nil {
 			return nil, err
 		}
 		return w.sendAsOneChange(ctx)
+	}
+	if w.draft.inherited != nil && w.edit.managers != nil {
+		// Only the server's word counts: the preview fails on a field that client-go does not know.
+		_, err := w.trial().send(ctx)
+		if _, refused := errors.AsType[*apierrors.StatusError](err); refused {
+			return nil, err
+		}
 	}
 	return w.send(ctx)
 }

@@ -31,7 +31,7 @@ func TestContract(t *testing.T) {
 		b := newBackend(t)
 		return b.Client.CoreV1().ConfigMaps(b.Namespace)
 	})
-	contract.Run(t, newBackend, contract.Meaning(), contract.Options(), contract.Races(), contract.Waits(), contract.Server())
+	contract.Run(t, newBackend, contract.Meaning(), contract.Options(), contract.Races(), contract.Waits(), contract.TakeOvers(), contract.Server())
 }
 
 // The engine's create rests on this, which Kubernetes does not document.

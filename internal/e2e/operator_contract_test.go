@@ -41,5 +41,5 @@ func TestOperatorContractOfChildren(t *testing.T) {
 		parent := &corev1.LimitRange{ObjectMeta: metav1.ObjectMeta{Namespace: b.Namespace, Name: "parent"}}
 		require.NoError(t, admin.Create(t.Context(), parent))
 		return operatortest.WithChildren(t, b, op, parent)
-	}, contract.ChildSets())
+	}, contract.ChildSets(), contract.ChildAdoptions())
 }

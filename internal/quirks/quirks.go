@@ -32,6 +32,8 @@ type Kind struct {
 	// a kind whose Go type client-go lacks.
 	omitted []string
 
+	// Folded gives, for a top-level map that the server does not store, the one that gets its keys.
+	Folded map[string]string
 	// Derived are fields that the server computes from others only while they are absent.
 	Derived []Derived
 	// Sticky are fields that the server keeps when a body drops them.

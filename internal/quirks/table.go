@@ -56,7 +56,7 @@ var table = sync.OnceValue(func() map[schema.GroupKind]*Kind {
 			Exclusive: under("spec.", "clusterIP", "clusterIPs", "healthCheckNodePort", "ports.*.nodePort"),
 		},
 		"Endpoints":                           {blanks: []string{"subsets.*.ports.*.protocol"}},
-		"Secret":                              {rewrite: foldStringData, blanks: []string{"type"}},
+		"Secret":                              {rewrite: foldStringData, blanks: []string{"type"}, Folded: map[string]string{"stringData": "data"}},
 		"Namespace":                           {ignored: []string{"spec.finalizers"}},
 		"LimitRange":                          {completed: []string{"default", "defaultRequest"}},
 		"PersistentVolumeClaim":               {blanks: []string{"spec.volumeName"}},

@@ -29,7 +29,7 @@ type Objects = []ensure.Object
 
 // Bundles returns every suite of package bundle.
 func Bundles() []map[string]func(*testing.T, Backend) {
-	return []map[string]func(*testing.T, Backend){installs(), removals(), rivals(), keeps(), refusals()}
+	return []map[string]func(*testing.T, Backend){installs(), removals(), rivals(), keeps(), refusals(), adoptions(), moves()}
 }
 
 // ID returns the test's bundle.
