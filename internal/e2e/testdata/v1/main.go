@@ -32,7 +32,9 @@ func main() {
 	case "ensure":
 		isPassword := func(obj ensure.Object) bool { return obj.GetName() == "password" }
 		objects := must(manifest.Read("standard input", os.Stdin))
-		report, _, err := bundle.Ensure(ctx, cluster, id, objects, bundle.Prune(), bundle.For(isPassword, ensure.Initial("data.password")))
+		isTaken := func(obj ensure.Object) bool { return obj.GetLabels()["taken"] != "" }
+		report, _, err := bundle.Ensure(ctx, cluster, id, objects, bundle.Prune(),
+			bundle.For(isPassword, ensure.Initial("data.password")), bundle.For(isTaken, ensure.TakeOver("manager")))
 		fmt.Print(must(report, err).Summary())
 	case "get":
 		fmt.Print(must(bundle.List(ctx, cluster, id.Namespace)), len(must(bundle.Get(ctx, cluster, id))))
