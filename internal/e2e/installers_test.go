@@ -57,9 +57,9 @@ func (term terminal) command(script string) *exec.Cmd {
 	return command
 }
 
-func (term terminal) run(script string) string {
+func (term terminal) run(script string) {
 	term.t.Helper()
-	return run(term.t, term.command(script))
+	run(term.t, term.command(script))
 }
 
 // documented returns the one shell block of docs/migrating.md that has these words.

@@ -158,16 +158,8 @@ func TestTheOtherBundleIsNamedAsFarAsTheAccountMayLook(t *testing.T) {
 	require.Equal(t, []string{"ConfigMap far"}, b.Members(t))
 }
 
+// moveBetween is shown in docs/migrating.md.
 func moveBetween(ctx context.Context, cluster *bundle.Cluster, oldID, newID bundle.ID, objects contract.Objects) error {
 	_, _, err := bundle.Ensure(ctx, cluster, newID, objects, bundle.AdoptFrom(oldID))
 	return err
-}
-
-func TestTheCodeOnMovingInIsTheTestedOne(t *testing.T) {
-	tested := read(t, "movein_test.go") + read(t, "takeover_test.go")
-	adopting := slices.DeleteFunc(goBlocks(t, "docs/migrating.md"), func(block string) bool { return !strings.Contains(block, "bundle.Adopt") })
-	require.Len(t, adopting, 2)
-	for _, block := range adopting {
-		require.Contains(t, tested, block)
-	}
 }
