@@ -29,7 +29,9 @@ type Objects = []ensure.Object
 
 // Bundles returns every suite of package bundle.
 func Bundles() []map[string]func(*testing.T, Backend) {
-	return []map[string]func(*testing.T, Backend){installs(), removals(), rivals(), keeps(), refusals(), waves(), lateKinds(), hooks(), runs()}
+	return []map[string]func(*testing.T, Backend){
+		installs(), removals(), rivals(), keeps(), refusals(), waves(), lateKinds(), hooks(), runs(), adoptions(), moves(),
+	}
 }
 
 // ID returns the test's bundle.
