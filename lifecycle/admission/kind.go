@@ -24,10 +24,11 @@ func forKindOf(example any, review ReviewFunc) ReviewFunc {
 	kinds, _, _ := scheme.Scheme.ObjectKinds(typed) // none for a custom resource
 	return func(ctx context.Context, r *admissionv1.AdmissionRequest) (*admissionv1.AdmissionResponse, error) {
 		kind := schema.GroupVersionKind(r.Kind)
+		isVersionOf := func(known schema.GroupVersionKind) bool { return known.Kind == kind.Kind }
 		switch {
 		case slices.Contains(kinds, kind):
 			return review(ctx, r)
-		case hasOwnKind(r):
+		case hasOwnKind(r) && !slices.ContainsFunc(kinds, isVersionOf):
 			return Allow(), nil
 		case len(kinds) == 0 || kind.Empty():
 			return review(ctx, r)

@@ -268,3 +268,22 @@ func TestAFailedServeLeavesNoWebhookAndClosesTheListener(t *testing.T) {
 		})
 	}
 }
+
+func TestReleasesBehindOneURLShareTheirCAWhateverTheirWebhooks(t *testing.T) {
+	for _, url := range []string{"https://hook.example.com", "https://127.0.0.1:8443", "https://[::1]:8443"} {
+		bubble(t, func(t *testing.T, f fixture) {
+			bundleOf := func(webhooks ...admission.Config) []byte {
+				config := serverConfig(f.Client, webhooks...)
+				config.Service = ""
+				config.URL = url
+				server, err := admission.Serve(t.Context(), config)
+				require.NoError(t, err)
+				stopAtEnd(t, server)
+				return server.Certificates().CABundle()
+			}
+			first := bundleOf(closedHook("hook", "configmaps"))
+			require.Equal(t, first, bundleOf(closedHook("added", "secrets"), closedHook("hook", "configmaps")), url)
+			require.Equal(t, first, bundleOf(), url)
+		})
+	}
+}

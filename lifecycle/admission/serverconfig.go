@@ -7,6 +7,7 @@ import (
 	"net"
 	"net/http"
 	"slices"
+	"strings"
 	"time"
 
 	"k8s.io/apimachinery/pkg/util/sets"
@@ -37,8 +38,8 @@ type ServerConfig struct {
 	Handlers map[string]http.Handler
 
 	// Certificates needs no field set. Its Client and Namespace default to the Server's,
-	// and Secret to the Service's name, or else the first webhook's, with "-tls". The
-	// Server's own host is added to Hosts.
+	// and Secret to "<Service>-tls" or "webhook-<host of URL>-tls". The Server's own host
+	// is added to Hosts.
 	Certificates CertificateConfig
 
 	// Drain is how long a stopping replica serves on. Zero means 5 seconds.
@@ -98,14 +99,10 @@ func (c ServerConfig) certificates() CertificateConfig {
 	config := c.Certificates
 	config.Client = cmp.Or(config.Client, c.Client)
 	config.Namespace = cmp.Or(config.Namespace, c.Namespace)
-	name := c.Service
-	if name == "" && len(c.Webhooks) > 0 {
-		name = c.Webhooks[0].Name
-	}
-	if config.Secret == "" && name != "" {
-		config.Secret = name + "-tls"
-	}
 	host := hostOf(c.webhook(Config{}, nil, nil).server())
+	// The name depends on no webhook: releases that answer at one address need one CA.
+	name := cmp.Or(c.Service, "webhook-"+strings.ReplaceAll(host, ":", "-"))
+	config.Secret = cmp.Or(config.Secret, name+"-tls")
 	config.Hosts = append(slices.Clip(config.Hosts), host)
 	return config
 }

@@ -13,6 +13,7 @@ import (
 	jsonpatch "gopkg.in/evanphx/json-patch.v4"
 	admissionv1 "k8s.io/api/admission/v1"
 	corev1 "k8s.io/api/core/v1"
+	policyv1beta1 "k8s.io/api/policy/v1beta1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/api/resource"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -284,6 +285,11 @@ func TestAnotherKindIsNotDecodedAsT(t *testing.T) {
 	}
 	_, err := denier[corev1.Pod]()(t.Context(), request(admissionv1.Create, "", "Secret"))
 	require.ErrorContains(t, err, "Kind=Secret, but its handler takes *v1.Pod")
+
+	eviction := request(admissionv1.Create, "eviction", "Eviction")
+	eviction.Kind.Group = "policy"
+	_, err = denier[policyv1beta1.Eviction]()(t.Context(), eviction)
+	require.ErrorContains(t, err, "but its handler takes *v1beta1.Eviction", "another version must not pass unreviewed")
 }
 
 func TestErrorsQuoteNoValue(t *testing.T) {
