@@ -195,6 +195,9 @@ func (t *transport) roundTrip(ctx context.Context, request *http.Request) (reply
 		return reply{}, classify(OutcomeStatus, fmt.Errorf("the webhook answered %s, and redirects and upgrades are refused", response.Status))
 	}
 	body, err := bounded.ReadAll(response.Body, response.ContentLength, t.maxResponse)
+	if err == nil {
+		err = ctx.Err() // a webhook that sees us hang up may end its reply early, and cleanly
+	}
 	if err != nil {
 		return reply{}, fmt.Errorf("read the reply: %w", withDeadline(ctx, err))
 	}

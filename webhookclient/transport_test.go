@@ -6,6 +6,7 @@ import (
 	"crypto/x509"
 	"errors"
 	"fmt"
+	"io"
 	"net"
 	"net/http"
 	"net/http/httptest"
@@ -13,6 +14,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"strings"
 	"sync"
 	"sync/atomic"
 	"testing"
@@ -170,6 +172,23 @@ func TestAnEndlessOrSlowReplyEnds(t *testing.T) {
 		err := call(t, newManager(t, events.option(), credentials(&rest.Config{Timeout: 50 * time.Millisecond})), slow)
 		require.ErrorIs(t, err, context.DeadlineExceeded)
 		require.Equal(t, [2]int{1, 1}, [2]int{events.of("calltoo-large"), events.of("calltimeout")})
+	})
+}
+
+// endsOnHangUp is a webhook that ends its reply cleanly once the caller gives up.
+type endsOnHangUp struct{}
+
+func (endsOnHangUp) RoundTrip(r *http.Request) (*http.Response, error) {
+	<-r.Context().Done()
+	return &http.Response{StatusCode: http.StatusOK, Body: io.NopCloser(strings.NewReader(`{"response": {}}`))}, nil
+}
+
+func TestAReplyThatTheDeadlineEndedIsNotTakenForWhole(t *testing.T) {
+	bothWays(t, func(t *testing.T, call caller) {
+		synctest.Test(t, func(t *testing.T) {
+			m := newManager(t, credentials(&rest.Config{WrapTransport: func(http.RoundTripper) http.RoundTripper { return endsOnHangUp{} }}))
+			require.ErrorIs(t, call(t, m, config{URL: "https://127.0.0.1:1"}), context.DeadlineExceeded)
+		})
 	})
 }
 
