@@ -169,7 +169,7 @@ func (c *conversion) verifyObject(original *customResource, data []byte) ([]byte
 		return nil, mismatch("apiVersion", converted.apiVersion, c.apiVersion)
 	case converted.kind != original.kind:
 		return nil, mismatch("kind", converted.kind, original.kind)
-	case isNull(converted.members["metadata"]):
+	case rawjson.IsNull(converted.members["metadata"]):
 		return nil, errors.New("it has no metadata")
 	case now.Name != was.Name:
 		return nil, mismatch("name", now.Name, was.Name)
@@ -200,20 +200,21 @@ func validateChanges(was, now objectMetadata) error {
 	return problems.ToAggregate()
 }
 
+// restoreMetadata returns original with the labels and annotations of converted.
 func restoreMetadata(original []byte, converted objectMetadata) ([]byte, error) {
-	restored := map[string]any{}
-	if !isNull(original) {
-		if err := addMembers(restored, original); err != nil {
+	if rawjson.IsNull(original) {
+		original = []byte("{}")
+	}
+	restored, err := rawjson.Object(original)
+	if err != nil {
+		return nil, err
+	}
+	for name, values := range map[string]map[string]string{"labels": converted.Labels, "annotations": converted.Annotations} {
+		if values == nil {
+			delete(restored, name)
+		} else if restored[name], err = json.Marshal(values); err != nil {
 			return nil, err
 		}
-	}
-	delete(restored, "labels")
-	delete(restored, "annotations")
-	if converted.Labels != nil {
-		restored["labels"] = converted.Labels
-	}
-	if converted.Annotations != nil {
-		restored["annotations"] = converted.Annotations
 	}
 	return json.Marshal(restored)
 }

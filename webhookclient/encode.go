@@ -123,12 +123,10 @@ func jsonOf(object runtime.RawExtension) ([]byte, error) {
 	if len(object.Raw) == 0 && object.Object != nil {
 		return json.Marshal(object.Object)
 	}
-	if isNull(object.Raw) {
+	if rawjson.IsNull(object.Raw) {
 		return []byte(null), nil
 	}
 	// Bytes that closed the object early could add fields to the request.
 	err := rawjson.Members(object.Raw, func(_, _ []byte) error { return nil })
 	return object.Raw, err
 }
-
-func isNull(data []byte) bool { return len(data) == 0 || string(data) == null }

@@ -1,7 +1,6 @@
 package webhookclient
 
 import (
-	"bytes"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -26,7 +25,7 @@ func applyPatch(object []byte, patch jsonpatch.Patch, maxBytes int64) (patched [
 		return object, nil
 	case len(patch) > maxPatchOperations:
 		return nil, fmt.Errorf("it has more than %d operations", maxPatchOperations)
-	case isNull(object):
+	case rawjson.IsNull(object):
 		return nil, errors.New("the request has no object")
 	}
 	limit := max(maxBytes, int64(len(object)))
@@ -45,7 +44,8 @@ func applyPatch(object []byte, patch jsonpatch.Patch, maxBytes int64) (patched [
 
 // checkCopies follows the patch in a dry run, to add up what it copies. Each copy
 // can double the object, and the library's own limit is a global variable, which
-// is the program's to set.
+// is the program's to set. Its version 5 has a limit for each call, but refuses
+// patches that the API server applies, such as a replace of a missing member.
 func checkCopies(object []byte, patch jsonpatch.Patch, limit int64) error {
 	isCopy := func(operation jsonpatch.Operation) bool { return operation.Kind() == "copy" }
 	if !slices.ContainsFunc(patch, isCopy) {
@@ -174,25 +174,20 @@ func asContainer(value any) (container, error) {
 		return c, nil
 	}
 	data, _ := value.(json.RawMessage)
-	if !bytes.HasPrefix(bytes.TrimSpace(data), []byte("[")) {
-		members := jsonObject{}
-		return members, addMembers(members, data)
+	if rawjson.IsList(data) {
+		raw, err := rawjson.List(data)
+		items := make(jsonArray, len(raw))
+		for i, item := range raw {
+			items[i] = item
+		}
+		return &items, err
 	}
-	var raw []json.RawMessage
-	err := json.Unmarshal(data, &raw)
-	items := make(jsonArray, len(raw))
-	for i, item := range raw {
-		items[i] = item
-	}
-	return &items, err
-}
-
-// addMembers adds those of the JSON object in data, each as a json.RawMessage.
-func addMembers(members map[string]any, data []byte) error {
-	return rawjson.Members(data, func(key, value []byte) error {
+	members := jsonObject{}
+	err := rawjson.Members(data, func(key, value []byte) error {
 		members[string(key)] = json.RawMessage(value)
 		return nil
 	})
+	return members, err
 }
 
 type jsonObject map[string]any

@@ -111,3 +111,11 @@ func TestCountingCopiesRefusesNoPatchThatFits(t *testing.T) {
 		require.Equal(t, apply(operations), patched)
 	}
 }
+
+// A decoder reads each invalid byte as U+FFFD, so the two spell one key.
+func TestCopiesAreCountedUnderAKeyThatIsNotUTF8(t *testing.T) {
+	object := "{\"\xff\":\"" + strings.Repeat("x", 100_000) + `"}`
+	copies := slices.Repeat([]string{`{"op":"copy","from":"/\ufffd","path":"/other"}`}, 200)
+	_, err := patcher(t)(object, copies).PatchedObject()
+	require.ErrorIs(t, err, webhookclient.ErrResponseTooLarge)
+}

@@ -56,7 +56,7 @@ func (e Edit) changedMembers() ([]member, error) {
 // absent, even if it is written as null. A zero struct is still there, even if omitzero
 // hides it, and the document may have unknown fields in it.
 func (e *Edit) undoOmission(field tree.Field) error {
-	if !isAbsent(e.Before) && !isAbsent(e.After) {
+	if !rawjson.IsNull(e.Before) && !rawjson.IsNull(e.After) {
 		return nil
 	}
 	var zero []byte
@@ -69,54 +69,19 @@ func (e *Edit) undoOmission(field tree.Field) error {
 			return err
 		}
 	}
-	if isAbsent(e.Before) {
+	if rawjson.IsNull(e.Before) {
 		e.Before = zero
 	}
-	if isAbsent(e.After) {
+	if rawjson.IsNull(e.After) {
 		e.After = zero
 	}
 	return nil
 }
 
 // membersOf returns nothing for a text that is no object.
-func membersOf(text []byte) (map[string][]byte, error) {
-	if !isObject(text) {
+func membersOf(text []byte) (map[string]json.RawMessage, error) {
+	if !rawjson.IsObject(text) {
 		return nil, nil
 	}
-	members := map[string][]byte{}
-	err := rawjson.Members(text, func(name, value []byte) error {
-		members[string(name)] = value
-		return nil
-	})
-	return members, err
-}
-
-// itemsOf splits a valid JSON list. Decoding it into RawMessages would read each byte
-// twice more, and take as long as the rest of a review.
-func itemsOf(list []byte) (items []json.RawMessage) {
-	inside := bytes.TrimSpace(list[1 : len(list)-1])
-	if len(inside) == 0 {
-		return nil
-	}
-	var start, depth int
-	for i := 0; i < len(inside); i++ {
-		switch inside[i] {
-		case '"':
-			for i++; inside[i] != '"'; i++ {
-				if inside[i] == '\\' {
-					i++
-				}
-			}
-		case '{', '[':
-			depth++
-		case '}', ']':
-			depth--
-		case ',':
-			if depth == 0 {
-				items = append(items, bytes.TrimSpace(inside[start:i]))
-				start = i + 1
-			}
-		}
-	}
-	return append(items, bytes.TrimSpace(inside[start:]))
+	return rawjson.Object(text)
 }

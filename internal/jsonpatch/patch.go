@@ -12,12 +12,13 @@ import (
 	"errors"
 	"slices"
 
+	"github.com/kubekeep/kubekeep/internal/rawjson"
 	"github.com/kubekeep/kubekeep/internal/tree"
 )
 
 // Edit is one place in three JSON texts. Each is nil where its text has nothing.
 type Edit struct {
-	// Document is what the patch applies to. It must be valid JSON.
+	// Document is what the patch applies to.
 	Document []byte
 	// Before and After are json.Marshal's encodings of the Go value, before and after its edit.
 	Before, After []byte
@@ -31,7 +32,7 @@ func (e Edit) Patch() ([]byte, error) {
 	if bytes.Equal(e.Before, e.After) {
 		return nil, nil
 	}
-	if !isObject(e.Document) || !isObject(e.Before) || !isObject(e.After) {
+	if !rawjson.IsObject(e.Document) || !rawjson.IsObject(e.Before) || !rawjson.IsObject(e.After) {
 		return nil, errors.New("the value is not a JSON object")
 	}
 	var p patch
@@ -62,11 +63,11 @@ func (p *patch) value(path tree.Path, e Edit, overwrite string) error {
 		if e.Document != nil {
 			p.append("remove", path, nil)
 		}
-	case isObject(e.After) && isObject(e.Document):
+	case rawjson.IsObject(e.After) && rawjson.IsObject(e.Document):
 		return p.object(path, e)
-	case isList(e.After) && isList(e.Document) && isList(e.Before):
+	case rawjson.IsList(e.After) && rawjson.IsList(e.Document) && rawjson.IsList(e.Before):
 		return p.list(path, e)
-	case isAbsent(e.Document):
+	case rawjson.IsNull(e.Document):
 		added, err := e.changedPart()
 		if added != nil {
 			p.append(overwrite, path, added)
@@ -92,9 +93,12 @@ func (p *patch) object(path tree.Path, e Edit) error {
 }
 
 func (p *patch) list(path tree.Path, e Edit) error {
-	document := itemsOf(e.Document)
-	before := itemsOf(e.Before)
-	after := itemsOf(e.After)
+	document, documentErr := rawjson.List(e.Document)
+	before, beforeErr := rawjson.List(e.Before)
+	after, afterErr := rawjson.List(e.After)
+	if err := errors.Join(documentErr, beforeErr, afterErr); err != nil {
+		return err
+	}
 	if len(document) != len(before) { // the Go type has its own idea of the items
 		p.append("replace", path, e.After)
 		return nil
@@ -146,7 +150,7 @@ func (p *patch) keepItems(path tree.Path, items []json.RawMessage, origins []int
 // changedPart returns After without the zeros that the edit did not touch, or nil if
 // that leaves nothing.
 func (e Edit) changedPart() ([]byte, error) {
-	if !isObject(e.Before) || !isObject(e.After) {
+	if !rawjson.IsObject(e.Before) || !rawjson.IsObject(e.After) {
 		return e.After, nil
 	}
 	members, err := e.changedMembers()
@@ -168,7 +172,3 @@ func (e Edit) changedPart() ([]byte, error) {
 	}
 	return json.Marshal(parts)
 }
-
-func isObject(text []byte) bool { return bytes.HasPrefix(bytes.TrimSpace(text), []byte("{")) }
-func isList(text []byte) bool   { return bytes.HasPrefix(text, []byte("[")) }
-func isAbsent(text []byte) bool { return text == nil || string(text) == "null" }

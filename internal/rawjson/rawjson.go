@@ -1,60 +1,92 @@
-// Package rawjson finds the members of a JSON object without decoding them.
+// Package rawjson splits a JSON object or list without decoding its values.
 // encoding/json reads every byte of a value at least twice even to skip it,
 // which is most of the cost of a large admission review.
 //
 // It checks structure only: that strings end and brackets pair up. Whoever
-// decodes a member checks the rest.
+// decodes a value checks the rest.
 package rawjson
 
 import (
 	"bytes"
 	"encoding/json"
 	"errors"
+	"unicode/utf8"
 )
 
 // maxDepth is the limit of encoding/json.
 const maxDepth = 10000
 
-var errMalformed = errors.New("not one well-formed JSON object")
+var (
+	errNoObject = errors.New("not one well-formed JSON object")
+	errNoList   = errors.New("not one well-formed JSON list")
+)
+
+// IsNull reports whether data is empty or null.
+func IsNull(data []byte) bool { return len(data) == 0 || string(data) == "null" }
+
+// IsObject reports whether data begins as an object does.
+func IsObject(data []byte) bool {
+	_, found := cut(data, '{')
+	return found
+}
+
+// IsList reports whether data begins as a list does.
+func IsList(data []byte) bool {
+	_, found := cut(data, '[')
+	return found
+}
 
 // Members calls visit with each key and raw value of the object in data. The
 // slices share data's memory.
 func Members(data []byte, visit func(key, value []byte) error) error {
 	rest, ok := cut(data, '{')
 	if !ok {
-		return errMalformed
+		return errNoObject
 	}
-	for first := true; ; first = false {
-		if tail, end := cut(rest, '}'); end && len(trim(tail)) == 0 {
-			return nil
-		}
-		if !first {
-			if rest, ok = cut(rest, ','); !ok {
-				return errMalformed
-			}
-		}
+	for first := true; !closes(rest, '}'); first = false {
 		var key, value []byte
-		if key, rest = next(rest); len(key) == 0 || key[0] != '"' {
-			return errMalformed
+		key, rest = nextElement(rest, first)
+		rest, ok = cut(rest, ':')
+		value, rest = next(rest)
+		if !ok || len(key) == 0 || key[0] != '"' || len(value) == 0 {
+			return errNoObject
 		}
-		if rest, ok = cut(rest, ':'); !ok {
-			return errMalformed
-		}
-		if value, rest = next(rest); len(value) == 0 {
-			return errMalformed
-		}
-		name := key[1 : len(key)-1]
-		if bytes.IndexByte(name, '\\') >= 0 {
-			var unescaped string
-			if err := json.Unmarshal(key, &unescaped); err != nil {
-				return err
-			}
-			name = []byte(unescaped)
+		name, err := unquote(key)
+		if err != nil {
+			return err
 		}
 		if err := visit(name, value); err != nil {
 			return err
 		}
 	}
+	return nil
+}
+
+// Object returns the raw members of the object in data, which share its memory.
+func Object(data []byte) (map[string]json.RawMessage, error) {
+	members := map[string]json.RawMessage{}
+	err := Members(data, func(key, value []byte) error {
+		members[string(key)] = value
+		return nil
+	})
+	return members, err
+}
+
+// List returns the raw items of the list in data, which share its memory.
+func List(data []byte) (items []json.RawMessage, _ error) {
+	rest, ok := cut(data, '[')
+	if !ok {
+		return nil, errNoList
+	}
+	for !closes(rest, ']') {
+		var item []byte
+		item, rest = nextElement(rest, items == nil)
+		if len(item) == 0 {
+			return nil, errNoList
+		}
+		items = append(items, item)
+	}
+	return items, nil
 }
 
 // Member returns the raw value of one member, or nil.
@@ -82,6 +114,32 @@ func cut(data []byte, token byte) ([]byte, bool) {
 	return data, false
 }
 
+// closes reports whether the bracket is all that is left.
+func closes(data []byte, bracket byte) bool {
+	rest, found := cut(data, bracket)
+	return found && len(trim(rest)) == 0
+}
+
+// unquote reads a key as encoding/json does, which also replaces invalid UTF-8.
+func unquote(key []byte) ([]byte, error) {
+	name := key[1 : len(key)-1]
+	if bytes.IndexByte(name, '\\') < 0 && utf8.Valid(name) {
+		return name, nil
+	}
+	var decoded string
+	err := json.Unmarshal(key, &decoded)
+	return []byte(decoded), err
+}
+
+// nextElement is next for a key or an item, which follows a comma unless it is the first.
+func nextElement(data []byte, first bool) (value, rest []byte) {
+	data, follows := cut(data, ',')
+	if follows == first {
+		return nil, nil
+	}
+	return next(data)
+}
+
 // next splits off one value, which is empty if it is malformed.
 func next(data []byte) (value, rest []byte) {
 	data = trim(data)
@@ -93,7 +151,8 @@ func next(data []byte) (value, rest []byte) {
 				return nil, nil
 			}
 		case '{', '[':
-			if closers = append(closers, c+2); len(closers) > maxDepth { // '}' and ']' in ASCII
+			closers = append(closers, c+2) // '}' and ']' in ASCII
+			if len(closers) > maxDepth {
 				return nil, nil
 			}
 			continue

@@ -1,9 +1,10 @@
 package rawjson_test
 
 import (
+	"bytes"
 	"encoding/json"
+	"slices"
 	"testing"
-	"unicode/utf8"
 
 	"github.com/stretchr/testify/require"
 
@@ -16,18 +17,15 @@ func FuzzMembersAgreesWithTheStandardLibrary(f *testing.F) {
 	for _, seed := range []string{
 		`{}`, ` { "a" : 1 , "b":[{"c":"]"}],"d\u0041":"\\\"","e":null} `, `{"a":1,"a":2}`, `{"a":"\\"}`,
 		`{"a":1},"b":2}`, `{"a":1,}`, `{"a":[}]}`, `{"a"}`, `{"a":"`, `[]`, `{,"a":1}`, `{"a":1 "b":2}`, ``,
+		"{\"\xff\":1}",
 	} {
 		f.Add([]byte(seed))
 	}
 	f.Fuzz(func(t *testing.T, data []byte) {
-		got := map[string]json.RawMessage{}
-		membersValid := utf8.Valid(data)
+		membersValid := true
 		err := rawjson.Members(data, func(key, value []byte) error {
-			got[string(key)] = value
-			for _, c := range key {
-				membersValid = membersValid && c >= ' '
-			}
-			membersValid = membersValid && json.Valid(value)
+			hasControl := bytes.ContainsFunc(key, func(r rune) bool { return r < ' ' })
+			membersValid = membersValid && !hasControl && json.Valid(value)
 			return nil
 		})
 		var want map[string]json.RawMessage
@@ -35,9 +33,27 @@ func FuzzMembersAgreesWithTheStandardLibrary(f *testing.F) {
 			require.False(t, err == nil && membersValid)
 			return
 		}
+		got, err := rawjson.Object(data)
 		require.NoError(t, err)
-		if utf8.Valid(data) {
-			require.Equal(t, want, got)
+		require.Equal(t, want, got)
+	})
+}
+
+func FuzzListAgreesWithTheStandardLibrary(f *testing.F) {
+	for _, seed := range []string{
+		`[]`, ` [ 1 , [{"c":"]"}],"\\\",",null] `, `[1,]`, `[,1]`, `[,]`, `[1 2]`, `[1],2]`, `[{]}]`, `["`, `[`, `{}`, ``,
+	} {
+		f.Add([]byte(seed))
+	}
+	f.Fuzz(func(t *testing.T, data []byte) {
+		got, err := rawjson.List(data)
+		var want []json.RawMessage
+		if json.Unmarshal(data, &want) != nil || want == nil {
+			isInvalid := func(item json.RawMessage) bool { return !json.Valid(item) }
+			require.True(t, err != nil || slices.ContainsFunc(got, isInvalid))
+			return
 		}
+		require.NoError(t, err)
+		require.Equal(t, want, append([]json.RawMessage{}, got...))
 	})
 }

@@ -89,7 +89,7 @@ func requesterApp(ctx context.Context, mapper AppMapper, user authenticationv1.U
 func findLabel(object []byte, key string) (labels.Set, error) {
 	found := object
 	for _, name := range []string{"metadata", "labels", key} {
-		if unlessNull(found) == nil {
+		if rawjson.IsNull(found) {
 			return nil, nil
 		}
 		var err error
@@ -97,7 +97,7 @@ func findLabel(object []byte, key string) (labels.Set, error) {
 			return nil, fmt.Errorf("read the object's labels: %w", err)
 		}
 	}
-	if unlessNull(found) == nil {
+	if rawjson.IsNull(found) {
 		return nil, nil
 	}
 	var value string

@@ -155,7 +155,7 @@ func decodeRequest(data []byte) (*admissionv1.AdmissionRequest, error) {
 
 // unlessNull also clips raw, so that appending to it cannot overwrite its neighbour.
 func unlessNull(raw []byte) []byte {
-	if string(raw) == "null" {
+	if rawjson.IsNull(raw) {
 		return nil
 	}
 	return slices.Clip(raw)
