@@ -4,40 +4,16 @@ import (
 	"bytes"
 	"encoding/json"
 	"errors"
-	"fmt"
 	"io"
 
 	admissionv1 "k8s.io/api/admission/v1"
 	admissionv1beta1 "k8s.io/api/admission/v1beta1"
 	"k8s.io/apimachinery/pkg/runtime"
-	"k8s.io/apimachinery/pkg/runtime/schema"
-	"k8s.io/apimachinery/pkg/runtime/serializer"
-	jsonserializer "k8s.io/apimachinery/pkg/runtime/serializer/json"
 
 	"github.com/kubekeep/kubekeep/internal/rawjson"
 )
 
 const null = "null"
-
-// newNegotiator returns the codecs of the REST clients.
-func newNegotiator(groupVersions []schema.GroupVersion, addToScheme func(*runtime.Scheme) error) (runtime.ClientNegotiator, error) {
-	scheme := runtime.NewScheme()
-	if addToScheme != nil {
-		if err := addToScheme(scheme); err != nil {
-			return nil, err
-		}
-	}
-	for _, gv := range groupVersions {
-		if !scheme.IsVersionRegistered(gv) {
-			return nil, fmt.Errorf("addToScheme registers nothing in %s", gv)
-		}
-	}
-	codecs := serializer.NewCodecFactory(scheme)
-	standard := jsonserializer.NewSerializerWithOptions(jsonserializer.DefaultMetaFactory, scheme, scheme, jsonserializer.SerializerOptions{})
-	codec := codecs.CodecForVersions(reviewEncoder{standard}, codecs.UniversalDeserializer(), schema.GroupVersions(groupVersions), runtime.InternalGroupVersioner)
-	negotiated := serializer.NegotiatedSerializerWrapper(runtime.SerializerInfo{Serializer: codec})
-	return runtime.NewClientNegotiator(negotiated, schema.GroupVersion{}), nil
-}
 
 // reviewEncoder gives the REST clients the encoding of Admit.
 type reviewEncoder struct {
