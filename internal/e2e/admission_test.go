@@ -309,7 +309,8 @@ func TestARollingUpdateAndARotationUnderLoadMissNothing(t *testing.T) {
 		load.Go(func() {
 			for loading.Err() == nil && created.Load() < 50_000 {
 				app, err := create()
-				if created.Add(1); !assert.NoError(t, err) || !assert.Equal(t, "shop", app) {
+				created.Add(1)
+				if !assert.NoError(t, err) || !assert.Equal(t, "shop", app) {
 					created.Add(50_000)
 				}
 			}

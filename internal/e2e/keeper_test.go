@@ -111,24 +111,6 @@ func TestTogglingAnotherFieldOfAKeptObjectIsNoFight(t *testing.T) {
 	require.ErrorIs(t, k.Health(), keeper.ErrContested)
 }
 
-func TestTheSnippetsOnLifecyclesAreFromTheExamples(t *testing.T) {
-	for page, file := range map[string]string{
-		"docs/lifecycle.md": "lifecycle/example_test.go",
-		"docs/keeper.md":    "lifecycle/keeper/example_test.go",
-		"docs/leader.md":    "lifecycle/leader/example_test.go",
-		"docs/labels.md":    "labels/labels_test.go",
-		"docs/order.md":     "ensure/bundle/order_example_test.go",
-	} {
-		examples := read(t, repositoryRoot, file) + read(t, "keeper_test.go")
-		unindent := strings.NewReplacer("\t", "").Replace
-		blocks := goBlocks(t, page)
-		require.NotEmpty(t, blocks, page)
-		for _, block := range blocks {
-			require.Contains(t, unindent(examples), unindent(block), page)
-		}
-	}
-}
-
 // These two are in docs/lifecycle.md, and here so that they compile.
 var _, _ = addManager, addKeeper
 

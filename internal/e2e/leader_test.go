@@ -65,26 +65,59 @@ func TestOnlyTheHolderOfALeaseWorks(t *testing.T) {
 	require.Equal(t, "b starts", <-events)
 }
 
-func TestALeaderWhoseRequestsGoUnansweredStopsBeforeTheNextStarts(t *testing.T) {
-	namespace := newNamespace(t)
-	events := make(chan string, 16)
-	replica := func(name string, config *rest.Config) {
-		stopAtEnd(t, lifecycle.FromRunnable(t.Context(), name, func(ctx context.Context) error {
-			return leader.Run(ctx, leaseLock(config, namespace, name), announcingWork(name, events),
-				leader.LeaseDuration(4*time.Second), leader.RenewDeadline(2*time.Second), leader.RetryPeriod(250*time.Millisecond))
-		}))
-	}
-	var partitioned atomic.Bool
-	replica("a", plane.Through(func(r *http.Request, next http.RoundTripper) (*http.Response, error) {
-		if partitioned.Load() {
+// silenceable returns a config whose requests get no answer while silent is set.
+func silenceable(silent *atomic.Bool) *rest.Config {
+	return plane.Through(func(r *http.Request, next http.RoundTripper) (*http.Response, error) {
+		if silent.Load() {
 			<-r.Context().Done()
 			return nil, r.Context().Err()
 		}
 		return next.RoundTrip(r)
-	}))
+	})
+}
+
+const shortLease = 4 * time.Second
+
+func startCandidate(t *testing.T, lock resourcelock.Interface, work lifecycle.Runnable) lifecycle.Worker {
+	candidate := lifecycle.FromRunnable(t.Context(), lock.Identity(), func(ctx context.Context) error {
+		return leader.Run(ctx, lock, work, leader.LeaseDuration(shortLease), leader.RenewDeadline(shortLease/2), leader.RetryPeriod(shortLease/16))
+	})
+	stopAtEnd(t, candidate)
+	return candidate
+}
+
+func TestALeaderWhoseRequestsGoUnansweredStopsBeforeTheNextStarts(t *testing.T) {
+	namespace := newNamespace(t)
+	events := make(chan string, 16)
+	var partitioned atomic.Bool
+	startCandidate(t, leaseLock(silenceable(&partitioned), namespace, "a"), announcingWork("a", events))
 	require.Equal(t, "a starts", <-events)
-	replica("b", plane.Config)
+	startCandidate(t, leaseLock(plane.Config, namespace, "b"), announcingWork("b", events))
 	partitioned.Store(true)
+	require.Equal(t, "a stops", <-events)
+	require.Equal(t, "b starts", <-events)
+}
+
+func TestALeaderKeepsTheLeaseWhileItsWorkTakesLongerThanThatToStop(t *testing.T) {
+	namespace := newNamespace(t)
+	events := make(chan string, 16)
+	stopping, finish := context.WithCancel(t.Context())
+	defer finish()
+	slow := startCandidate(t, leaseLock(plane.Config, namespace, "a"), func(context.Context) error {
+		return announcingWork("a", events)(stopping)
+	})
+	require.Equal(t, "a starts", <-events)
+	startCandidate(t, leaseLock(plane.Config, namespace, "b"), announcingWork("b", events))
+	slow.Kill()
+
+	outlasted := time.Now().Add(shortLease + time.Second)
+	until(t, func() bool {
+		record, _, err := leaseLock(plane.Config, namespace, "reader").Get(t.Context())
+		require.NoError(t, err)
+		require.Equal(t, "a", record.HolderIdentity)
+		return record.RenewTime.After(outlasted)
+	})
+	finish()
 	require.Equal(t, "a stops", <-events)
 	require.Equal(t, "b starts", <-events)
 }

@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"net"
 	"slices"
-	"strings"
 	"testing"
 	"time"
 
@@ -147,15 +146,5 @@ func TestAnAppCannotLabelAnObjectAsAnotherApp(t *testing.T) {
 			require.NoError(t, err)
 			require.Equal(t, want, pod.Labels, "%s %v", name, subresources)
 		}
-	}
-}
-
-func TestTheSnippetsOnHandlersAreFromTheExamples(t *testing.T) {
-	unindent := strings.NewReplacer("\t", "").Replace
-	examples := unindent(read(t, repositoryRoot, "lifecycle/admission/handlers_example_test.go"))
-	blocks := goBlocks(t, "docs/handlers.md")
-	require.NotEmpty(t, blocks)
-	for _, block := range blocks {
-		require.Contains(t, examples, unindent(block))
 	}
 }

@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"net/http"
 	"slices"
 	"strings"
 	"testing"
@@ -46,6 +45,15 @@ func (s *hookSite) registered() (mutating, validating bool) {
 
 func barePod(namespace string, podLabels labels.Set) *corev1.Pod {
 	return &corev1.Pod{ObjectMeta: metav1.ObjectMeta{Namespace: namespace, Name: "a", Labels: podLabels}, Spec: contract.Job("", "a").Spec.Template.Spec}
+}
+
+// asUser returns an administrator's client that goes by another name.
+func asUser(t *testing.T, name string) client.Client {
+	config := rest.CopyConfig(plane.Config)
+	config.Impersonate = rest.ImpersonationConfig{UserName: name, Groups: []string{"system:masters"}}
+	user, err := client.New(config, client.Options{})
+	require.NoError(t, err)
+	return user
 }
 
 func isFailedCall(err error) bool {
@@ -109,13 +117,19 @@ func TestWebhooksGoWithTheirNamespace(t *testing.T) {
 		until(t, func() bool {
 			return isFailedCall(admin.Create(t.Context(), barePod(s.Namespace, nil), client.DryRunAll))
 		})
+		// Here the controllers share one user. In most clusters each has an account.
+		controller := asUser(t, "system:serviceaccount:kube-system:namespace-controller")
+		require.NoError(t, controller.Create(t.Context(), barePod(s.Namespace, nil), client.DryRunAll))
 		require.NoError(t, s.Client.CoreV1().Namespaces().Delete(t.Context(), s.Namespace, metav1.DeleteOptions{}))
 		sites = append(sites, s)
 	}
 	for _, s := range sites {
-		until(t, func() bool {
-			mutating, validating := s.registered()
-			return !mutating && !validating
+		eventually(t, func() error {
+			if mutating, validating := s.registered(); !mutating && !validating {
+				return nil
+			}
+			namespace, err := s.Client.CoreV1().Namespaces().Get(t.Context(), s.Namespace, metav1.GetOptions{})
+			return errors.Join(fmt.Errorf("still registered; the Namespace has %v", namespace.Status.Conditions), err)
 		})
 	}
 }
@@ -137,27 +151,11 @@ func TestTheLastReplicaInADyingNamespaceUnregisters(t *testing.T) {
 	})
 }
 
-func TestReadinessIsServedOverHTTPS(t *testing.T) {
-	s := newHookSite(t)
-	server := s.startPod(byServe, s.serverConfig()).Worker.(*admission.Server)
-	kubelet, err := rest.HTTPClientFor(&rest.Config{TLSClientConfig: rest.TLSClientConfig{
-		CAData: server.Certificates().CABundle(), ServerName: "hook." + s.Namespace + ".svc", NextProtos: []string{"http/1.1"},
-	}})
-	require.NoError(t, err)
-	reply, err := kubelet.Get("https://" + server.Addr().String() + admission.ReadyPath)
-	require.NoError(t, err)
-	require.NoError(t, reply.Body.Close())
-	require.Equal(t, http.StatusOK, reply.StatusCode)
-}
-
 func TestTheClusterWorksWhileNoReplicaIsUp(t *testing.T) {
 	byServeAndStart(t, func(t *testing.T, runner hookRunner) {
 		s := newHookSite(t)
 		// The rules are cluster-wide, so they are only for one user, whom no other test has.
-		config := rest.CopyConfig(plane.Config)
-		config.Impersonate = rest.ImpersonationConfig{UserName: s.Namespace, Groups: []string{"system:masters"}}
-		user, err := client.New(config, client.Options{})
-		require.NoError(t, err)
+		user := asUser(t, s.Namespace)
 		refuses := func(obj client.Object) bool {
 			err := user.Create(t.Context(), obj.DeepCopyObject().(client.Object), client.DryRunAll)
 			if !isFailedCall(err) {

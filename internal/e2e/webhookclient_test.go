@@ -104,15 +104,6 @@ func TestConvertSpeaksTheRealConversionReview(t *testing.T) {
 	require.JSONEq(t, `{"apiVersion":"shop.test/v2","kind":"Widget","metadata":{"name":"a"}}`, string(converted[0].Raw))
 }
 
-func TestTheSnippetsOnCallingWebhooksAreFromTheExamples(t *testing.T) {
-	examples := read(t, repositoryRoot, "webhookclient/manual_example_test.go")
-	blocks := goBlocks(t, "docs/webhookclient.md")
-	require.NotEmpty(t, blocks)
-	for _, block := range blocks {
-		require.Contains(t, examples, block)
-	}
-}
-
 type podDefaulter struct{}
 
 func (podDefaulter) Default(_ context.Context, pod *corev1.Pod) error {

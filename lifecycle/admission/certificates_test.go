@@ -59,7 +59,8 @@ func (f fixture) replica(t *testing.T) *admission.Certificates {
 func TestRenewalNeverBreaksACallerThatLags(t *testing.T) {
 	bubble(t, func(t *testing.T, f fixture) {
 		replicas := []*admission.Certificates{f.replica(t), f.replica(t)}
-		serials, lagging := map[string]bool{}, f.registeredBundle(t)
+		serials := map[string]bool{}
+		lagging := f.registeredBundle(t)
 		for range 100 {
 			<-time.After(time.Minute)
 			synctest.Wait()

@@ -57,7 +57,8 @@ func TestLabelAppsPatchesTheLeast(t *testing.T) {
 	}
 	update := func(uid types.UID, old, object string) *admissionv1.AdmissionRequest {
 		request := creation(uid, object)
-		request.Operation, request.OldObject.Raw = admissionv1.Update, []byte(old)
+		request.Operation = admissionv1.Update
+		request.OldObject.Raw = []byte(old)
 		return request
 	}
 	through := func(subresource string, request *admissionv1.AdmissionRequest) *admissionv1.AdmissionRequest {
@@ -92,7 +93,10 @@ func TestLabelAppsPatchesTheLeast(t *testing.T) {
 		"relabel by a person":         {update("x", shop, till), ""},
 		"an access review":            {changed(func(r *admissionv1.AdmissionRequest) { r.Kind.Group = "authorization.k8s.io" }), ""},
 		"a subresource":               {changed(func(r *admissionv1.AdmissionRequest) { r.SubResource = "eviction" }), ""},
-		"a delete":                    {changed(func(r *admissionv1.AdmissionRequest) { r.Operation, r.Object.Raw = admissionv1.Delete, nil }), ""},
+		"a delete": {changed(func(r *admissionv1.AdmissionRequest) {
+			r.Operation = admissionv1.Delete
+			r.Object.Raw = nil
+		}), ""},
 	} {
 		response, err := review(t.Context(), test.request)
 		require.NoError(t, err, name)

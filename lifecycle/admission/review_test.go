@@ -32,7 +32,8 @@ func reviewOf(version, request string) string {
 }
 
 func send(h http.Handler, path, contentType, body string) *httptest.ResponseRecorder {
-	request, reply := httptest.NewRequest(http.MethodPost, path, strings.NewReader(body)), httptest.NewRecorder()
+	request := httptest.NewRequest(http.MethodPost, path, strings.NewReader(body))
+	reply := httptest.NewRecorder()
 	request.Header.Set("Content-Type", contentType)
 	h.ServeHTTP(reply, request)
 	return reply
@@ -115,7 +116,8 @@ func TestHandlersComeAndGoWhileTheMuxServes(t *testing.T) {
 	var controllers sync.WaitGroup
 	for i := range 8 {
 		controllers.Go(func() {
-			path, body := fmt.Sprint("/", i), reviewOf("v1", "{}")
+			path := fmt.Sprint("/", i)
+			body := reviewOf("v1", "{}")
 			for range 50 {
 				assert.NoError(t, mux.AddHandler(http.MethodPost, path, admission.Handle(allow)))
 				assert.Error(t, mux.AddHandler(http.MethodPost, path, http.NotFoundHandler()))

@@ -3,6 +3,7 @@ package admission_test
 import (
 	"fmt"
 	"math/rand/v2"
+	"reflect"
 	"slices"
 	"testing"
 
@@ -95,7 +96,7 @@ func editList[T any](e *editor, items []T, change func(*T), create func() T) (ed
 		edited = slices.Insert(edited, e.IntN(len(edited)+1), create())
 	}
 	if e.IntN(2) == 0 {
-		e.Shuffle(len(edited), func(i, j int) { edited[i], edited[j] = edited[j], edited[i] })
+		e.Shuffle(len(edited), reflect.Swapper(edited))
 	}
 	return edited
 }

@@ -90,7 +90,8 @@ func TestWhatAReplicaStores(t *testing.T) {
 		config := f.config()
 		config.Probe = true
 		start(t, config)
-		lease, live := f.leases(t)[0], contract.Read(t, f.hooks, "hook")
+		lease := f.leases(t)[0]
+		live := contract.Read(t, f.hooks, "hook")
 		require.Equal(t, map[string]string{"admission.kubekeep/replica-of": "mutating.hook"}, lease.Labels)
 		require.NotEmpty(t, lease.Annotations["admission.kubekeep/spec"])
 		require.Equal(t, lease.Name, live.Annotations["admission.kubekeep/last-joined"])
@@ -182,7 +183,8 @@ func TestDriftIsRepairedAndOthersAdditionsStay(t *testing.T) {
 		require.NoError(t, ensure.Delete(t.Context(), f.hooks, "hook"))
 		synctest.Wait()
 		contract.Edit(t, f.hooks, "hook", func(c *configuration) {
-			c.Webhooks[0].Rules, c.Webhooks[0].ClientConfig.CABundle = nil, []byte("injected")
+			c.Webhooks[0].Rules = nil
+			c.Webhooks[0].ClientConfig.CABundle = []byte("injected")
 			c.Webhooks = append(c.Webhooks, registrationv1.MutatingWebhook{Name: "theirs.example.com"})
 		})
 		synctest.Wait()
@@ -257,11 +259,14 @@ func TestAFailedStartLeavesNothing(t *testing.T) {
 				return a.(clienttesting.PatchAction).GetPatchType() != types.ApplyPatchType, nil, errors.New("after the create")
 			})
 		},
-		"Config.Name":     func(_ fixture, c *admission.Config) { c.Name = "Hook" },
-		"Config.Rules":    func(_ fixture, c *admission.Config) { c.Rules = nil },
-		"exactly one of":  func(_ fixture, c *admission.Config) { c.URL = "https://127.0.0.1" },
-		"not of the form": func(_ fixture, c *admission.Config) { c.Service, c.URL = "", "https://127.0.0.1/path" },
-		"Config.OwnPods":  func(_ fixture, c *admission.Config) { c.OwnPods = map[string]string{"a": `") || true`} },
+		"Config.Name":    func(_ fixture, c *admission.Config) { c.Name = "Hook" },
+		"Config.Rules":   func(_ fixture, c *admission.Config) { c.Rules = nil },
+		"exactly one of": func(_ fixture, c *admission.Config) { c.URL = "https://127.0.0.1" },
+		"not of the form": func(_ fixture, c *admission.Config) {
+			c.Service = ""
+			c.URL = "https://127.0.0.1/path"
+		},
+		"Config.OwnPods": func(_ fixture, c *admission.Config) { c.OwnPods = map[string]string{"a": `") || true`} },
 	} {
 		bubble(t, func(t *testing.T, f fixture) {
 			config := f.config()

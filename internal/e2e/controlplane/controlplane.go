@@ -77,7 +77,11 @@ func (p *Plane) StartControllers(more ...string) (bool, error) {
 		return false, nil
 	}
 	controllers := append([]string{"namespace", "garbagecollector", "clusterrole-aggregation", "pvc-protection", "pv-protection"}, more...)
-	command := exec.Command(binary, "--kubeconfig", p.Kubeconfig, "--secure-port=0", "--leader-elect=false",
+	kubeconfig, err := p.controllersKubeconfig()
+	if err != nil {
+		return false, err
+	}
+	command := exec.Command(binary, "--kubeconfig", kubeconfig, "--secure-port=0", "--leader-elect=false",
 		"--kube-api-qps=500", "--kube-api-burst=1000",
 		"--controllers="+strings.Join(controllers, ","))
 	if err := command.Start(); err != nil {
@@ -85,6 +89,21 @@ func (p *Plane) StartControllers(more ...string) (bool, error) {
 	}
 	p.controllers = command
 	return true, nil
+}
+
+// controllersKubeconfig gives them the user name that they have in a cluster, by which
+// webhooks know them.
+func (p *Plane) controllersKubeconfig() (path string, _ error) {
+	user, err := p.env.AddUser(envtest.User{Name: "system:kube-controller-manager", Groups: []string{"system:masters"}}, nil)
+	if err != nil {
+		return "", err
+	}
+	data, err := user.KubeConfig()
+	if err != nil {
+		return "", err
+	}
+	path = filepath.Join(p.dir, "controllers.kubeconfig")
+	return path, os.WriteFile(path, data, 0o600)
 }
 
 // StopServer stops the API server, and leaves etcd running.
