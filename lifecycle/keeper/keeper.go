@@ -226,7 +226,7 @@ func (k *Keeper) WaitReady(ctx context.Context) error {
 // Health says why the objects may not be as desired right now: Ensure's last
 // error (such as drift in an immutable field), a watch that cannot be opened,
 // a [Bundle] in a namespace that is not watched, [ErrStuck] or [ErrContested].
-// It suits a readiness probe.
+// As a readiness probe, it fails in every replica while the API server is down.
 func (k *Keeper) Health() error {
 	var unwatched error
 	for _, source := range k.config.Watch {
