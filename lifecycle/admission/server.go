@@ -129,10 +129,11 @@ func (s *Server) mount(c *lifecycle.Catacomb) error {
 
 func (s *Server) serve(ctx context.Context) error {
 	logger := logr.FromContextOrDiscard(ctx)
+	values := context.WithoutCancel(ctx) // a stop must not cancel the calls under way
 	server := &http.Server{
 		Handler:           http.HandlerFunc(s.route),
 		TLSConfig:         s.certificates.TLSConfig(),
-		BaseContext:       func(net.Listener) context.Context { return context.WithoutCancel(ctx) },
+		BaseContext:       func(net.Listener) context.Context { return values },
 		ErrorLog:          slog.NewLogLogger(logr.ToSlogHandler(logger), slog.LevelInfo),
 		ReadHeaderTimeout: 30 * time.Second,
 		ReadTimeout:       time.Minute,
@@ -146,9 +147,9 @@ func (s *Server) serve(ctx context.Context) error {
 		return errors.Join(err, server.Close())
 	case <-ctx.Done():
 	}
-	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), shutdownTimeout)
+	grace, cancel := context.WithTimeout(values, shutdownTimeout)
 	defer cancel()
-	err := server.Shutdown(ctx)
+	err := server.Shutdown(grace)
 	<-served
 	if err != nil {
 		return errors.Join(fmt.Errorf("calls were cut off: %w", err), server.Close())
