@@ -24,7 +24,6 @@ import (
 
 	"github.com/kubekeep/kubekeep/ensure"
 	"github.com/kubekeep/kubekeep/internal/test/contract"
-	"github.com/kubekeep/kubekeep/labels"
 	"github.com/kubekeep/kubekeep/lifecycle/admission"
 )
 
@@ -43,8 +42,8 @@ func (s *hookSite) registered() (mutating, validating bool) {
 	return exists(&registrationv1.MutatingWebhookConfiguration{}), exists(&registrationv1.ValidatingWebhookConfiguration{})
 }
 
-func barePod(namespace string, podLabels labels.Set) *corev1.Pod {
-	return &corev1.Pod{ObjectMeta: metav1.ObjectMeta{Namespace: namespace, Name: "a", Labels: podLabels}, Spec: contract.Job("", "a").Spec.Template.Spec}
+func barePod(namespace string) *corev1.Pod {
+	return &corev1.Pod{ObjectMeta: metav1.ObjectMeta{Namespace: namespace, Name: "a"}, Spec: contract.Job("", "a").Spec.Template.Spec}
 }
 
 // asUser returns an administrator's client that goes by another name.
@@ -115,11 +114,11 @@ func TestWebhooksGoWithTheirNamespace(t *testing.T) {
 		}
 		s.stopPod(s.startPod(runner, s.serverConfig(webhooks...)))
 		until(t, func() bool {
-			return isFailedCall(admin.Create(t.Context(), barePod(s.Namespace, nil), client.DryRunAll))
+			return isFailedCall(admin.Create(t.Context(), barePod(s.Namespace), client.DryRunAll))
 		})
 		// Here the controllers share one user. In most clusters each has an account.
 		controller := asUser(t, "system:serviceaccount:kube-system:namespace-controller")
-		require.NoError(t, controller.Create(t.Context(), barePod(s.Namespace, nil), client.DryRunAll))
+		require.NoError(t, controller.Create(t.Context(), barePod(s.Namespace), client.DryRunAll))
 		require.NoError(t, s.Client.CoreV1().Namespaces().Delete(t.Context(), s.Namespace, metav1.DeleteOptions{}))
 		sites = append(sites, s)
 	}
@@ -173,13 +172,13 @@ func TestTheClusterWorksWhileNoReplicaIsUp(t *testing.T) {
 		}
 		access := authorizationv1.SubjectAccessReviewSpec{User: "a", ResourceAttributes: &authorizationv1.ResourceAttributes{Verb: "get"}}
 		needed := []client.Object{
-			barePod(metav1.NamespaceSystem, nil),
+			barePod(metav1.NamespaceSystem),
 			&corev1.Node{ObjectMeta: metav1.ObjectMeta{Name: s.Namespace}},
 			&authenticationv1.TokenReview{Spec: authenticationv1.TokenReviewSpec{Token: "a"}},
 			&authorizationv1.SubjectAccessReview{Spec: access},
 			&authorizationv1.SelfSubjectAccessReview{Spec: authorizationv1.SelfSubjectAccessReviewSpec{ResourceAttributes: access.ResourceAttributes}},
 		}
-		register("pods", barePod(s.Namespace, nil))
+		register("pods", barePod(s.Namespace))
 		require.False(t, slices.ContainsFunc(needed, refuses))
 		register("*", contract.In(s.Namespace, contract.ConfigMap("a")))
 		require.False(t, slices.ContainsFunc(needed, refuses))
@@ -209,7 +208,7 @@ func TestPodsAreReviewedWithAURLOrWithoutTheService(t *testing.T) {
 			where(&config)
 			s.startPod(runner, config)
 			until(t, func() bool {
-				return isFailedCall(admin.Create(t.Context(), barePod(s.Namespace, nil), client.DryRunAll))
+				return isFailedCall(admin.Create(t.Context(), barePod(s.Namespace), client.DryRunAll))
 			})
 		}
 	})
