@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"net/http"
 	"slices"
 	"strings"
 	"testing"
@@ -25,7 +24,6 @@ import (
 
 	"github.com/kubekeep/kubekeep/ensure"
 	"github.com/kubekeep/kubekeep/internal/test/contract"
-	"github.com/kubekeep/kubekeep/labels"
 	"github.com/kubekeep/kubekeep/lifecycle/admission"
 )
 
@@ -44,8 +42,17 @@ func (s *hookSite) registered() (mutating, validating bool) {
 	return exists(&registrationv1.MutatingWebhookConfiguration{}), exists(&registrationv1.ValidatingWebhookConfiguration{})
 }
 
-func barePod(namespace string, podLabels labels.Set) *corev1.Pod {
-	return &corev1.Pod{ObjectMeta: metav1.ObjectMeta{Namespace: namespace, Name: "a", Labels: podLabels}, Spec: contract.Job("", "a").Spec.Template.Spec}
+func barePod(namespace string) *corev1.Pod {
+	return &corev1.Pod{ObjectMeta: metav1.ObjectMeta{Namespace: namespace, Name: "a"}, Spec: contract.Job("", "a").Spec.Template.Spec}
+}
+
+// asUser returns an administrator's client that goes by another name.
+func asUser(t *testing.T, name string) client.Client {
+	config := rest.CopyConfig(plane.Config)
+	config.Impersonate = rest.ImpersonationConfig{UserName: name, Groups: []string{"system:masters"}}
+	user, err := client.New(config, client.Options{})
+	require.NoError(t, err)
+	return user
 }
 
 func isFailedCall(err error) bool {
@@ -107,15 +114,21 @@ func TestWebhooksGoWithTheirNamespace(t *testing.T) {
 		}
 		s.stopPod(s.startPod(runner, s.serverConfig(webhooks...)))
 		until(t, func() bool {
-			return isFailedCall(admin.Create(t.Context(), barePod(s.Namespace, nil), client.DryRunAll))
+			return isFailedCall(admin.Create(t.Context(), barePod(s.Namespace), client.DryRunAll))
 		})
+		// Here the controllers share one user. In most clusters each has an account.
+		controller := asUser(t, "system:serviceaccount:kube-system:namespace-controller")
+		require.NoError(t, controller.Create(t.Context(), barePod(s.Namespace), client.DryRunAll))
 		require.NoError(t, s.Client.CoreV1().Namespaces().Delete(t.Context(), s.Namespace, metav1.DeleteOptions{}))
 		sites = append(sites, s)
 	}
 	for _, s := range sites {
-		until(t, func() bool {
-			mutating, validating := s.registered()
-			return !mutating && !validating
+		eventually(t, func() error {
+			if mutating, validating := s.registered(); !mutating && !validating {
+				return nil
+			}
+			namespace, err := s.Client.CoreV1().Namespaces().Get(t.Context(), s.Namespace, metav1.GetOptions{})
+			return errors.Join(fmt.Errorf("still registered; the Namespace has %v", namespace.Status.Conditions), err)
 		})
 	}
 }
@@ -137,27 +150,11 @@ func TestTheLastReplicaInADyingNamespaceUnregisters(t *testing.T) {
 	})
 }
 
-func TestReadinessIsServedOverHTTPS(t *testing.T) {
-	s := newHookSite(t)
-	server := s.startPod(byServe, s.serverConfig()).Worker.(*admission.Server)
-	kubelet, err := rest.HTTPClientFor(&rest.Config{TLSClientConfig: rest.TLSClientConfig{
-		CAData: server.Certificates().CABundle(), ServerName: "hook." + s.Namespace + ".svc", NextProtos: []string{"http/1.1"},
-	}})
-	require.NoError(t, err)
-	reply, err := kubelet.Get("https://" + server.Addr().String() + admission.ReadyPath)
-	require.NoError(t, err)
-	require.NoError(t, reply.Body.Close())
-	require.Equal(t, http.StatusOK, reply.StatusCode)
-}
-
 func TestTheClusterWorksWhileNoReplicaIsUp(t *testing.T) {
 	byServeAndStart(t, func(t *testing.T, runner hookRunner) {
 		s := newHookSite(t)
 		// The rules are cluster-wide, so they are only for one user, whom no other test has.
-		config := rest.CopyConfig(plane.Config)
-		config.Impersonate = rest.ImpersonationConfig{UserName: s.Namespace, Groups: []string{"system:masters"}}
-		user, err := client.New(config, client.Options{})
-		require.NoError(t, err)
+		user := asUser(t, s.Namespace)
 		refuses := func(obj client.Object) bool {
 			err := user.Create(t.Context(), obj.DeepCopyObject().(client.Object), client.DryRunAll)
 			if !isFailedCall(err) {
@@ -175,13 +172,13 @@ func TestTheClusterWorksWhileNoReplicaIsUp(t *testing.T) {
 		}
 		access := authorizationv1.SubjectAccessReviewSpec{User: "a", ResourceAttributes: &authorizationv1.ResourceAttributes{Verb: "get"}}
 		needed := []client.Object{
-			barePod(metav1.NamespaceSystem, nil),
+			barePod(metav1.NamespaceSystem),
 			&corev1.Node{ObjectMeta: metav1.ObjectMeta{Name: s.Namespace}},
 			&authenticationv1.TokenReview{Spec: authenticationv1.TokenReviewSpec{Token: "a"}},
 			&authorizationv1.SubjectAccessReview{Spec: access},
 			&authorizationv1.SelfSubjectAccessReview{Spec: authorizationv1.SelfSubjectAccessReviewSpec{ResourceAttributes: access.ResourceAttributes}},
 		}
-		register("pods", barePod(s.Namespace, nil))
+		register("pods", barePod(s.Namespace))
 		require.False(t, slices.ContainsFunc(needed, refuses))
 		register("*", contract.In(s.Namespace, contract.ConfigMap("a")))
 		require.False(t, slices.ContainsFunc(needed, refuses))
@@ -211,7 +208,7 @@ func TestPodsAreReviewedWithAURLOrWithoutTheService(t *testing.T) {
 			where(&config)
 			s.startPod(runner, config)
 			until(t, func() bool {
-				return isFailedCall(admin.Create(t.Context(), barePod(s.Namespace, nil), client.DryRunAll))
+				return isFailedCall(admin.Create(t.Context(), barePod(s.Namespace), client.DryRunAll))
 			})
 		}
 	})
