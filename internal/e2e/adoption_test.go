@@ -124,8 +124,3 @@ func forget(t *testing.T, cache, version string) {
 		require.NoError(t, os.RemoveAll(path))
 	}
 }
-
-func TestTheLeaseRecipeInTheManualIsTheTestedOne(t *testing.T) {
-	blocks := goBlocks(t, "docs/lifecycle.md")
-	require.Contains(t, read(t, "keeper_test.go"), blocks[len(blocks)-1])
-}

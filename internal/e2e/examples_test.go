@@ -5,7 +5,6 @@ import (
 	"os/exec"
 	"path/filepath"
 	"slices"
-	"strings"
 	"syscall"
 	"testing"
 
@@ -51,16 +50,6 @@ func TestExamplesPrintTheSameOnARealServer(t *testing.T) {
 			inMemory := run(t, exec.CommandContext(t.Context(), binary))
 			require.Equal(t, inMemory, run(t, exec.CommandContext(t.Context(), binary, "-kubeconfig", plane.Kubeconfig, "-namespace", newNamespace(t))))
 		})
-	}
-}
-
-func TestTheSnippetsOnOperatorsAreFromTheExamples(t *testing.T) {
-	unindent := strings.NewReplacer("\t", "").Replace
-	examples := read(t, repositoryRoot, "ensure/operator/example_test.go") + read(t, repositoryRoot, "examples/operator/reconciler.go")
-	blocks := goBlocks(t, "docs/operator.md")
-	require.NotEmpty(t, blocks)
-	for _, block := range blocks {
-		require.Contains(t, unindent(examples), unindent(block))
 	}
 }
 

@@ -1,6 +1,7 @@
 package e2e_test
 
 import (
+	"fmt"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -28,7 +29,7 @@ func installerPaths(t *testing.T) map[string]string {
 		paths[name] = os.Getenv(variable)
 		if paths[name] == "" {
 			require.Empty(t, os.Getenv("CI"), "%s is not set; make test installs %s", variable, name)
-			t.Skipf("%s is not set; make test installs %s", variable, name)
+			skip(t, fmt.Errorf("%s is not set; make test installs %s", variable, name))
 		}
 	}
 	return paths

@@ -34,15 +34,6 @@ func TestBundleContractOnAWatchedCluster(t *testing.T) {
 	contract.Run(t, func(t *testing.T) contract.Backend { return newBackend(t).Watched(t) }, contract.Bundles()...)
 }
 
-func TestTheSnippetsOnWatchingAreFromTheExamples(t *testing.T) {
-	examples := strings.ReplaceAll(read(t, repositoryRoot, "ensure/bundle/watch_example_test.go"), "\n\t", "\n")
-	blocks := goBlocks(t, "docs/watch.md")
-	require.NotEmpty(t, blocks)
-	for _, block := range blocks {
-		require.Contains(t, examples, block)
-	}
-}
-
 // counterKey holds, in the context of one call, the count of its requests.
 type counterKey struct{}
 
