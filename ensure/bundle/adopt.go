@@ -39,7 +39,7 @@ func (op *operation) guard(live object.Object) error {
 	case op.options.adopt || object.WrittenBy(live, op.manager): // a member whose label was removed
 		return nil
 	}
-	return fmt.Errorf("%w: it exists and is not a member; adopt it to take it in", ensure.ErrNotOwned)
+	return fmt.Errorf("%w: it exists and is not a member; pass bundle.Adopt() to take it in", ensure.ErrNotOwned)
 }
 
 func (op *operation) mayTakeFrom(set string) bool {

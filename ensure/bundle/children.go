@@ -62,9 +62,9 @@ func (s *childSets) newOperation(ctx context.Context, parent object.Object, opts
 	case err != nil:
 		return nil, err
 	case o.waitReady || o.waitGone:
-		return nil, errors.New("a child set never waits; use the report's Condition, as a child's change reconciles its parent again")
+		return nil, errors.New("operator.Children never waits; use the report's Condition, as a child's change reconciles its parent again")
 	case o.rollback:
-		return nil, errors.New("a child set has no rollback; the next reconcile goes on where this one failed")
+		return nil, errors.New("operator.Children has no rollback; the next reconcile goes on where this one failed")
 	}
 	o.prune = true
 	o.scheme = cmp.Or(o.scheme, s.declared.Scheme)
@@ -169,7 +169,7 @@ func (in *install) checkChildren() error {
 			m.fail(fmt.Errorf("its kind is not declared; add %s %s to the call of Children", gvk.GroupVersion(), gvk.Kind))
 		case m.hook.never:
 		case m.hook.forOneEvent():
-			m.fail(errors.New("a child set cannot tell an install from an upgrade; give the hook both events, or none"))
+			m.fail(errors.New("operator.Children cannot tell an install from an upgrade; give the hook both events, or none"))
 		case m.hasTTL():
 			m.fail(errors.New("a Job with ttlSecondsAfterFinished would run again each time that it expires; drop that field"))
 		}

@@ -3,6 +3,7 @@ package bundle
 import (
 	"cmp"
 	"fmt"
+	"slices"
 	"strconv"
 	"strings"
 
@@ -17,6 +18,9 @@ const (
 	hookAnnotation   = "helm.sh/hook"
 	weightAnnotation = "helm.sh/hook-weight"
 )
+
+// releaseAnnotation is on each object that Helm itself installed.
+const releaseAnnotation = "meta.helm.sh/release-name"
 
 // phase is when a member is written, relative to those that are no hooks.
 type phase int
@@ -48,9 +52,20 @@ func (h hook) upgradeOnly() bool { return h.isHook() && h.install == mainPhase }
 func (h hook) wave(installing bool) wave {
 	runsInThisInstall := installing && h.install != mainPhase
 	if runsInThisInstall || h.installOnly() {
-		return wave{h.install, h.weight}
+		return wave{phase: h.install, number: h.weight}
 	}
-	return wave{h.upgrade, h.weight}
+	return wave{phase: h.upgrade, number: h.weight}
+}
+
+// takeTurns has the tasks of one weight run one after another, by name, as Helm does.
+func takeTurns(tasks []*member) {
+	byName := func(a, b *member) int { return cmp.Compare(a.name(), b.name()) }
+	taken := map[wave]int{}
+	for _, m := range slices.SortedStableFunc(slices.Values(tasks), byName) {
+		shared := m.wave
+		m.wave.turn = taken[shared]
+		taken[shared]++
+	}
 }
 
 // hookOf takes a hook that is both before and after an event to be before it.

@@ -47,6 +47,8 @@ type member struct {
 	hook     hook
 	// leftAlone means that it has had its one run, or is to have none, and is not written.
 	leftAlone bool
+	// holdsUpRelease means that the call has waited for it with later waves still to write.
+	holdsUpRelease bool
 	// link is for a member of a child set.
 	link link
 }

@@ -66,19 +66,31 @@ func (in *install) planRuns() {
 	hooks := filter(in.members, func(m *member) bool { return m.hook.isHook() })
 	if len(hooks) > 0 {
 		isNew := !in.record.exists() || in.record.deleted
-		startsInstall := isNew && !slices.ContainsFunc(in.located, in.showsEarlierInstall)
+		startsInstall := isNew && !in.wasInstalledBefore()
 		in.installing = startsInstall || in.record.installing
 		in.skipsUpgradeHooks = isNew || in.installing
 	}
 	for _, m := range hooks {
 		m.wave = m.hook.wave(in.installing)
 	}
+	takeTurns(filter(hooks, (*member).isTask))
 	in.planRunsOf(in.located)
 }
 
-// showsEarlierInstall reports whether a member is there from before the bundle, as when Helm
-// installed it. What an uninstall leaves behind does not count.
-func (in *install) showsEarlierInstall(m *member) bool {
+// wasInstalledBefore reports whether the application is older than the bundle. People create
+// a Secret or an account ahead of a first install, so those prove it only if Helm wrote them,
+// or if there is no workload to go by.
+func (in *install) wasInstalledBefore() bool {
+	isWorkload := func(m *member) bool { return m.tier >= workloads && !m.hook.isHook() }
+	hasWorkload := slices.ContainsFunc(in.located, isWorkload)
+	return slices.ContainsFunc(filter(in.located, in.predatesBundle), func(m *member) bool {
+		byHelm := m.live.GetAnnotations()[releaseAnnotation] != ""
+		return byHelm || isWorkload(m) || !hasWorkload
+	})
+}
+
+// predatesBundle does not count what an uninstall leaves behind.
+func (in *install) predatesBundle(m *member) bool {
 	keptByDelete := in.record.deleted && in.isMember(m)
 	if m.live == nil || m.hook.isHook() || keptByDelete {
 		return false
@@ -161,12 +173,26 @@ func (in *install) stateOfRun(m *member, recorded runs) string {
 	switch {
 	case m.hasFailed() && in.owner().Stamped(m.live): // with any body, so that a fix runs
 		return due
+	case in.hasPresentBody(m) && m.isYetToSucceed(recorded):
+		return due
 	case in.hasPresentBody(m):
 		return m.runDigest()
 	case m.hook.upgradeOnly() && in.skipsUpgradeHooks:
 		return m.runDigest()
 	}
 	return recorded[m.identity()]
+}
+
+// isYetToSucceed reports whether a task must run again if it goes before it is seen to succeed:
+// a release must not get past a migration that someone deleted because it was stuck. One with
+// a TTL may simply have expired, so that is doubted only once a call has given up on it.
+func (m *member) isYetToSucceed(recorded runs) bool {
+	if !m.isTask() || m.hasSucceeded() {
+		return false
+	}
+	stillDue := recorded[m.identity()] == due && !m.written()
+	doubted := m.failed() || !m.hasTTL()
+	return stillDue || (m.holdsUpRelease && doubted)
 }
 
 // withRuns adds to recorded what the call has seen.

@@ -3,6 +3,7 @@ package bundle_test
 import (
 	"context"
 	"fmt"
+	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -51,6 +52,8 @@ func ExampleCluster_Watch_keeper() {
 		Name:  "storefront",
 		Watch: []keeper.Source{keeper.Bundle(watched, id)},
 		Ensure: func(ctx context.Context) error {
+			ctx, cancel := context.WithTimeout(ctx, 5*time.Minute) // a stuck hook must not hold up its fix
+			defer cancel()
 			report, _, err := bundle.Ensure(ctx, watched, id, objects, bundle.Prune())
 			show(report)
 			return err

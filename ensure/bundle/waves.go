@@ -27,10 +27,12 @@ var errHeldBack = errors.New("an earlier wave is not ready")
 type wave struct {
 	phase  phase
 	number int
+	// turn orders the hook Jobs and Pods of one weight.
+	turn int
 }
 
 func (w wave) compare(other wave) int {
-	return cmp.Or(cmp.Compare(w.phase, other.phase), cmp.Compare(w.number, other.number))
+	return cmp.Or(cmp.Compare(w.phase, other.phase), cmp.Compare(w.number, other.number), cmp.Compare(w.turn, other.turn))
 }
 
 func (w wave) after(other wave) bool { return w.compare(other) > 0 }
@@ -51,7 +53,7 @@ func storedWave(live object.Object) wave {
 		return h.wave(false)
 	}
 	number, _ := strconv.Atoi(annotations[waveAnnotation])
-	return wave{mainPhase, number}
+	return wave{number: number}
 }
 
 // wavesOf returns the waves of the members, in order. Namespaces and CRDs are in none.
@@ -165,6 +167,9 @@ func (in *install) awaitWave(ctx context.Context, members []*member) error {
 	}
 	if !in.mayWait() {
 		return in.holdBackUnlessReady(members)
+	}
+	for _, m := range members {
+		m.holdsUpRelease = moreToWrite
 	}
 	err := in.awaitReady(ctx, members, checkOf)
 	switch {

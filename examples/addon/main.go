@@ -16,6 +16,7 @@ import (
 	"io"
 	"io/fs"
 	"os"
+	"time"
 
 	"github.com/kubekeep/kubekeep/ensure"
 	"github.com/kubekeep/kubekeep/ensure/bundle"
@@ -57,7 +58,9 @@ func run(ctx context.Context, cluster demo.Cluster, files fs.FS, out io.Writer) 
 		Name:  "addon",
 		Watch: []keeper.Source{keeper.Bundle(watched, id)},
 		Ensure: func(ctx context.Context) error {
-			report, _, err := bundle.Ensure(ctx, watched, id, objects, bundle.Prune(), bundle.RestartOnChange())
+			call, cancel := context.WithTimeout(ctx, 5*time.Minute) // a stuck hook must not hold up repairs
+			defer cancel()
+			report, _, err := bundle.Ensure(call, watched, id, objects, bundle.Prune(), bundle.RestartOnChange())
 			if err != nil && ctx.Err() == nil {
 				fmt.Fprintln(out, "will try again:", err)
 			} else if err == nil && report.Count(ensure.Created, ensure.Updated, bundle.Deleted) > 0 {

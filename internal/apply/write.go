@@ -231,6 +231,8 @@ func (w *write) update(ctx context.Context) (Outcome, error) {
 		err = raced{err} // changed, deleted or replaced since it was read
 	case w.job.Settings.Recreate && !w.body.isPart && isImmutable(err) && !w.liveValuesStand(err):
 		return w.recreate(ctx, err)
+	case !w.job.Settings.Recreate && isImmutable(err): // first, as the server's text may quote a whole template
+		err = fmt.Errorf("a field cannot change without RecreateIfImmutable: %w", err)
 	}
 	return Outcome{}, fmt.Errorf("update: %w", err)
 }

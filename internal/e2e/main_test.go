@@ -18,6 +18,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/util/version"
 	"k8s.io/apimachinery/pkg/util/wait"
 	"k8s.io/client-go/dynamic"
 	"k8s.io/client-go/kubernetes"
@@ -73,6 +74,12 @@ func needControllers(t *testing.T) {
 		require.Empty(t, os.Getenv("CI"), "KUBEBUILDER_ASSETS has no kube-controller-manager")
 		skip(t, errors.New("KUBEBUILDER_ASSETS has no kube-controller-manager"))
 	}
+}
+
+func serverIsAtLeast(t *testing.T, least string) bool {
+	info, err := kubernetes.NewForConfigOrDie(plane.Config).ServerVersion()
+	require.NoError(t, err)
+	return version.MustParse(info.GitVersion).AtLeast(version.MustParse(least))
 }
 
 // skip says why even without -v.

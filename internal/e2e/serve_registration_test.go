@@ -185,6 +185,9 @@ func TestTheClusterWorksWhileNoReplicaIsUp(t *testing.T) {
 
 		webhook.ReviewSystemObjects = true
 		register("*", needed[0])
+		if serverIsAtLeast(t, "1.37") { // it no longer sends token and access reviews to any webhook
+			needed = needed[:2]
+		}
 		for _, obj := range needed {
 			require.True(t, refuses(obj), "%T", obj)
 		}

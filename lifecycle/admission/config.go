@@ -134,6 +134,11 @@ func (c Config) validate() error {
 	require(c.Mux != nil, "Config.Mux is nil")
 	require(c.Handler != nil, "Config.Handler is nil")
 	require(len(c.Rules) > 0, "Config.Rules is empty")
+	for _, rule := range c.Rules {
+		for _, resource := range rule.Resources { // the server accepts a kind here, which then matches nothing
+			require(resource == strings.ToLower(resource), fmt.Sprintf("Config.Rules names %q, but a resource is a plural in lower case", resource))
+		}
+	}
 	require(strings.HasPrefix(c.Path, "/"), "Config.Path does not start with /")
 	require((c.Service == "") != (c.URL == ""), "exactly one of Config.Service and Config.URL must be set")
 	require(c.Certificates == nil || len(c.CABundle) == 0, "Config.Certificates and Config.CABundle are both set")

@@ -260,6 +260,7 @@ func TestAFailedStartLeavesNothing(t *testing.T) {
 			})
 		},
 		"Config.Name":    func(_ fixture, c *admission.Config) { c.Name = "Hook" },
+		`"ConfigMap"`:    func(_ fixture, c *admission.Config) { c.Rules = contract.Rules("", "ConfigMap") },
 		"Config.Rules":   func(_ fixture, c *admission.Config) { c.Rules = nil },
 		"exactly one of": func(_ fixture, c *admission.Config) { c.URL = "https://127.0.0.1" },
 		"not of the form": func(_ fixture, c *admission.Config) {

@@ -16,6 +16,8 @@ import (
 	"time"
 
 	"github.com/go-logr/logr"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/util/validation"
 	"k8s.io/apimachinery/pkg/util/wait"
 	"k8s.io/client-go/tools/leaderelection/resourcelock"
 
@@ -55,6 +57,20 @@ func validateArguments(lock resourcelock.Interface, work lifecycle.Runnable) err
 		return errors.New("the lock's identity is empty")
 	case work == nil:
 		return errors.New("work is nil")
+	}
+	if lease, ok := lock.(*resourcelock.LeaseLock); ok {
+		return validateName(lease.LeaseMeta)
+	}
+	return nil
+}
+
+// validateName refuses what the server always would, as Run would retry that for ever.
+func validateName(lease metav1.ObjectMeta) error {
+	if problems := validation.IsDNS1123Label(lease.Namespace); len(problems) > 0 {
+		return fmt.Errorf("the Lease's namespace %q: %s", lease.Namespace, problems[0])
+	}
+	if problems := validation.IsDNS1123Subdomain(lease.Name); len(problems) > 0 {
+		return fmt.Errorf("the Lease's name %q: %s", lease.Name, problems[0])
 	}
 	return nil
 }

@@ -13,6 +13,7 @@ import (
 	"github.com/stretchr/testify/require"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/client-go/tools/leaderelection"
+	"k8s.io/client-go/tools/leaderelection/resourcelock"
 
 	"github.com/kubekeep/kubekeep/lifecycle"
 	"github.com/kubekeep/kubekeep/lifecycle/leader"
@@ -247,6 +248,10 @@ func TestRunNamesTheBadArgument(t *testing.T) {
 		require.ErrorContains(t, leader.Run(t.Context(), nil, work), "the lock is nil")
 		require.ErrorContains(t, leader.Run(t.Context(), e.lock(""), work), "identity is empty")
 		require.ErrorContains(t, leader.Run(t.Context(), e.lock("a"), nil), "work is nil")
+		for want, lease := range map[string]metav1.ObjectMeta{`namespace ""`: {Name: "a"}, `name "My_Lock"`: {Namespace: "a", Name: "My_Lock"}} {
+			lock := &resourcelock.LeaseLock{LeaseMeta: lease, LockConfig: resourcelock.ResourceLockConfig{Identity: "a"}}
+			require.ErrorContains(t, leader.Run(t.Context(), lock, work), want)
+		}
 		for want, option := range map[string]leader.Option{
 			"RetryPeriod is not positive": leader.RetryPeriod(0),
 			"RenewDeadline is not longer": leader.RenewDeadline(time.Second),

@@ -113,6 +113,26 @@ func hooks() map[string]func(*testing.T, Backend) {
 			b.Expire(t, "hook")
 			b.release(t, chart("pre-upgrade", "2"), steps{"created hook", "updated app"})
 		},
+		"a hook that is deleted unfinished runs again": func(t *testing.T, b Backend) {
+			b.release(t, chart("pre-upgrade", "1"), steps{"created app"})
+			b.giveUpOn(t, chart("pre-upgrade", "2"))
+			b.Expire(t, "hook")
+			b.release(t, chart("pre-upgrade", "2"), steps{"created hook", "updated app"})
+		},
+		"hook Jobs of one weight run in turn, by name": func(t *testing.T, b Backend) {
+			const pre = "pre-install,pre-upgrade"
+			objects := Objects{ConfigMap("app"), Hook(pre, Job("b", "job:1")), Hook(pre, Job("a", "job:1")), Hook(pre, Account("c"))}
+			done, err := b.try(t, objects, "a")
+			require.ErrorIs(t, err, ensure.ErrFailed)
+			require.Equal(t, steps{"created c", "created a"}, done)
+			b.Expire(t, "a")
+			b.release(t, objects, steps{"created a", "created b", "created app"})
+		},
+		"a hook for installs runs though the first call adopts someone's Secret": func(t *testing.T, b Backend) {
+			Must(t, b.Secrets(), Secret("licence"), ensure.Created)
+			objects := Objects{Secret("licence"), Deployment("web"), Hook("pre-install", Job("setup", "job:1"))}
+			b.release(t, objects, steps{"created setup", "updated licence", "created web"}, bundle.Adopt())
+		},
 		"a hook for upgrades runs in the release that adds it": func(t *testing.T, b Backend) {
 			b.release(t, Objects{ConfigMap("app")}, steps{"created app"})
 			b.release(t, chart("post-upgrade", "2"), steps{"updated app", "created hook"})

@@ -1,6 +1,7 @@
 package contract
 
 import (
+	"context"
 	"testing"
 
 	"github.com/stretchr/testify/require"
@@ -61,6 +62,19 @@ func runs() map[string]func(*testing.T, Backend) {
 			b.Expire(t, "migrate")
 			b.release(t, migrating("1"), steps{"created migrate"})
 		},
+		"a Job that held up a release, and is deleted unfinished, runs again": func(t *testing.T, b Backend) {
+			b.release(t, migrating("1"), installed, order)
+			b.giveUpOn(t, migrating("2"), order)
+			b.Expire(t, "migrate")
+			b.release(t, migrating("2"), steps{"created migrate", "updated app"}, order)
+		},
+		"a Job that held up a release, and is then seen to succeed, has run": func(t *testing.T, b Backend) {
+			b.giveUpOn(t, migrating("1"), order)
+			require.NoError(t, b.MarkReady(In(b.Namespace, Job("migrate", ""))))
+			b.release(t, migrating("1"), steps{"created app"}, order)
+			b.Expire(t, "migrate")
+			b.requireNoWrite(t, migrating("1"), order)
+		},
 		"a Job that has not ended is not replaced": func(t *testing.T, b Backend) {
 			job := ExpiringJob("migrate", "job:1")
 			job.Spec.Suspend = new(true)
@@ -105,5 +119,15 @@ func runs() map[string]func(*testing.T, Backend) {
 			b.Install(t, migrating("1"), Summary(2, 0, 0, 0), order, bundle.For(bundle.Kind("Job"), ensure.DryRun()))
 			b.release(t, migrating("1"), steps{"created migrate"}, order)
 		},
+	}
+}
+
+// giveUpOn makes two calls that each end while they wait for a Job that still runs.
+func (b Backend) giveUpOn(t *testing.T, objects Objects, opts ...bundle.Option) {
+	t.Helper()
+	impatient := ensure.ReadyWhen(func(*batchv1.Job) (bool, error) { return false, context.DeadlineExceeded })
+	for range 2 {
+		_, err := b.TryInstall(t, objects, append(opts, bundle.For(bundle.Kind("Job"), impatient))...)
+		require.ErrorIs(t, err, context.DeadlineExceeded)
 	}
 }
