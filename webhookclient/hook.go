@@ -19,21 +19,26 @@ import (
 
 // hook is one cached webhook: a URL on a pool.
 type hook struct {
-	url *url.URL
+	address address
+	url     *url.URL
 	// cleanPath is what client-go makes of the URL's path.
 	cleanPath string
 	pool      *pool
 	client    *rest.RESTClient
 }
 
-func newHook(target *url.URL, p *pool, negotiator runtime.ClientNegotiator) (*hook, error) {
-	h := &hook{url: target, cleanPath: path.Join("/", target.Path), pool: p}
+func newHook(at address, target *url.URL, p *pool, negotiator runtime.ClientNegotiator) (*hook, error) {
+	h := &hook{address: at, url: target, cleanPath: path.Join("/", target.Path), pool: p}
 	base := &url.URL{Scheme: target.Scheme, Host: target.Host}
 	content := rest.ClientContentConfig{ContentType: runtime.ContentTypeJSON, Negotiator: negotiator}
 	// The hook applies the timeout. The http.Client would start a goroutine for it on every call.
 	var err error
 	h.client, err = rest.NewRESTClient(base, target.Path, content, nil, &http.Client{Transport: h})
 	return h, err
+}
+
+func (h *hook) isFor(at address, caBundle []byte) bool {
+	return h.address == at && h.pool.destination.caBundle == string(caBundle)
 }
 
 // RoundTrip serves the REST client.

@@ -35,11 +35,9 @@ type ClientManager struct {
 	evicted []*hook
 }
 
-// cacheKey has a hash of the CA bundle, because a copy would allocate on every hit.
-type cacheKey struct {
-	address  address
-	caBundle uint64
-}
+// cacheKey is a hash of an address and a CA bundle. A copy of the bundle would allocate on
+// every hit, and a short key keeps the lock short.
+type cacheKey uint64
 
 // NewClientManager returns a manager whose REST clients encode the types that
 // addToScheme registers, as JSON in one of groupVersions. A manager used only
@@ -83,23 +81,31 @@ func (m *ClientManager) hookFor(config *ClientConfig) (*hook, error) {
 }
 
 func (m *ClientManager) getOrAdd(config *ClientConfig) (*hook, EventKind, error) {
-	key := cacheKey{address: config.address(), caBundle: maphash.Bytes(m.seed, config.CABundle)}
+	at := config.address()
+	key := cacheKey(maphash.Comparable(m.seed, at) ^ maphash.Bytes(m.seed, config.CABundle))
 	m.mu.Lock()
-	defer m.unlock()
 	h, found := m.hooks.Get(key)
-	if found && h.pool.destination.caBundle == string(config.CABundle) {
+	m.mu.Unlock()
+	if found && h.isFor(at, config.CABundle) {
 		return h, EventHit, nil
 	}
-	h, err := m.add(key, config.CABundle)
+
+	m.mu.Lock()
+	defer m.unlock()
+	h, found = m.hooks.Get(key) // another caller may have added it
+	if found && h.isFor(at, config.CABundle) {
+		return h, EventHit, nil
+	}
+	h, err := m.add(key, at, config.CABundle)
 	return h, EventMiss, err
 }
 
 // add builds a hook and caches it. The caller holds the lock.
-func (m *ClientManager) add(key cacheKey, caBundle []byte) (*hook, error) {
+func (m *ClientManager) add(key cacheKey, at address, caBundle []byte) (*hook, error) {
 	if m.closed {
 		return nil, ErrClosed
 	}
-	target, to, err := key.address.parse(caBundle)
+	target, to, err := at.parse(caBundle)
 	if err != nil {
 		return nil, err
 	}
@@ -110,13 +116,13 @@ func (m *ClientManager) add(key cacheKey, caBundle []byte) (*hook, error) {
 			return nil, err
 		}
 	}
-	h, err := newHook(target, p, m.negotiator)
+	h, err := newHook(at, target, p, m.negotiator)
 	if err != nil {
 		return nil, err
 	}
 	p.hooks++
 	m.pools[to] = p
-	m.hooks.Remove(key) // another CA bundle with the same hash
+	m.hooks.Remove(key) // another hook with the same hash
 	m.hooks.Add(key, h)
 	return h, nil
 }

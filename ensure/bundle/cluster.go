@@ -13,6 +13,7 @@ import (
 
 	"github.com/kubekeep/kubekeep/internal/apply"
 	"github.com/kubekeep/kubekeep/internal/bounded"
+	"github.com/kubekeep/kubekeep/internal/fingerprint"
 	"github.com/kubekeep/kubekeep/internal/mirror"
 	"github.com/kubekeep/kubekeep/internal/resource"
 )
@@ -28,6 +29,8 @@ type Cluster struct {
 	watchHolder
 	lastCalls *lastCalls
 	recent    *recent
+	// digests holds, for a watched Cluster, those of the members that run once.
+	digests *lru.Cache[fingerprint.Sum, string]
 	// parents holds each bundle's parent as the last call left it, unclaimed.
 	parents *lru.Cache[ID, record]
 	// claims holds, for each bundle, the last claim that a call had to wait for or
@@ -88,6 +91,7 @@ func (c *Cluster) watching(watch *mirror.Mirror) *Cluster {
 	watched.watchHolder = mirror.Hold(watch)
 	watched.memo.OnlyWrites = true
 	watched.lastCalls = newLastCalls()
+	watched.digests = bounded.NewLRU[fingerprint.Sum, string](maxObjects)
 	return watched
 }
 

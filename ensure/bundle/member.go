@@ -39,6 +39,8 @@ type member struct {
 	// The rest is for a given object only.
 	source ensure.Object
 	job    apply.Job
+	// digest is the body's public digest, once that is known. An idle call knows it with no body.
+	digest *string
 	// inSync is the action to report if the plan found that it needs no write.
 	inSync ensure.Action
 	// mustRead means that live will not do as the start of a write.

@@ -49,7 +49,7 @@ func (m *member) hasFailed() bool {
 }
 
 // runDigest is the same for every body of a Secret.
-func (m *member) runDigest() string { return cmp.Or(m.job.Body.PublicDigest(), "-") }
+func (m *member) runDigest() string { return cmp.Or(*m.digest, "-") }
 
 // isMember reports whether the live object has this bundle's label.
 func (in *install) isMember(m *member) bool {
@@ -58,7 +58,7 @@ func (in *install) isMember(m *member) bool {
 
 // hasPresentBody reports whether the live object was written with the given body.
 func (in *install) hasPresentBody(m *member) bool {
-	return in.isMember(m) && m.job.Body.WasWrittenTo(m.live)
+	return in.isMember(m) && in.owner().LastApplied(*m.digest, m.live)
 }
 
 // planRuns finds whether this is an install or an upgrade, and which members to leave alone.
@@ -126,7 +126,7 @@ func (m *member) leaveAloneFor(reason string) {
 // reasonToLeaveAlone returns "" for a member that is to be treated like any other.
 func (in *install) reasonToLeaveAlone(m *member) string {
 	state := in.stateOfRun(m, in.record.ran)
-	expiring := m.hasSucceeded() && m.live.GetDeletionTimestamp() != nil
+	expiring := m.live != nil && m.live.GetDeletionTimestamp() != nil && m.hasSucceeded()
 	inPlace := in.hasPresentBody(m) && !expiring
 	switch {
 	case state == due:
@@ -157,7 +157,7 @@ func (in *install) planLeftAlone(m *member) error {
 	if m.live == nil || m.live.GetLabels()[memberLabel] == "" {
 		return nil
 	}
-	return m.job.Guard(m.live)
+	return in.guard(m.live)
 }
 
 // isLeftToOthers reports whether the live object is one that the bundle neither writes nor takes in.
@@ -187,12 +187,9 @@ func (in *install) stateOfRun(m *member, recorded runs) string {
 // a release must not get past a migration that someone deleted because it was stuck. One with
 // a TTL may simply have expired, so that is doubted only once a call has given up on it.
 func (m *member) isYetToSucceed(recorded runs) bool {
-	if !m.isTask() || m.hasSucceeded() {
-		return false
-	}
 	stillDue := recorded[m.identity()] == due && !m.written()
-	doubted := m.failed() || !m.hasTTL()
-	return stillDue || (m.holdsUpRelease && doubted)
+	doubted := m.holdsUpRelease && (m.failed() || !m.hasTTL())
+	return (stillDue || doubted) && m.isTask() && !m.hasSucceeded()
 }
 
 // withRuns adds to recorded what the call has seen.
@@ -200,7 +197,7 @@ func (in *install) withRuns(recorded runs) runs {
 	next := runs{}
 	maps.Copy(next, recorded)
 	for _, m := range filter(in.located, (*member).runsOnce) {
-		if m.job.Body == nil || m.job.Settings.DryRun { // a late member may have failed before it got a body
+		if m.digest == nil || m.job.Settings.DryRun { // a late member may have failed before it got a body
 			continue
 		}
 		if state := in.stateOfRun(m, recorded); state != "" {
@@ -234,7 +231,7 @@ func (in *install) runsAreSettled() bool {
 		return true
 	}
 	for _, m := range once {
-		if in.buildBody(m) != nil {
+		if in.recallDigest(m) != nil {
 			return false
 		}
 	}
@@ -245,6 +242,20 @@ func (in *install) runsAreSettled() bool {
 		}
 	}
 	return !in.hasRunsToRecord()
+}
+
+// recallDigest builds the body only of a member that is given differently than before.
+func (in *install) recallDigest(m *member) error {
+	given := in.fingerprintOf(m, 0).Text(in.applySet)
+	if digest, known := in.cluster.digests.Get(given); known {
+		m.digest = &digest
+		return nil
+	}
+	err := in.buildBody(m)
+	if err == nil {
+		in.cluster.digests.Add(given, *m.digest)
+	}
+	return err
 }
 
 // noteProgress never says again that the bundle is installing: a replica may have finished.
@@ -266,7 +277,7 @@ func (in *install) noteFailedRuns(ctx context.Context) error {
 // replaceIfRerun has a task run anew for a new body, which an update would not do. A Job
 // that is no hook may be in the middle of its work, and is replaced only once it has ended.
 func (in *install) replaceIfRerun(m *member, job *apply.Job) {
-	if m.live == nil || !m.isRerunnable() || job.Body.WasWrittenTo(m.live) {
+	if m.live == nil || !m.isRerunnable() || in.owner().LastApplied(*m.digest, m.live) {
 		return
 	}
 	ended := m.hasSucceeded() || m.hasFailed()

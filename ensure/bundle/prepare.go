@@ -245,6 +245,7 @@ func (in *install) buildBody(m *member, more ...apply.Annotation) error {
 		Offline:      m.job.Offline,
 		Predecessors: func(live object.Object) []string { return append(in.predecessorsOn(live), m.link.predecessors...) },
 	}
+	m.digest = new(body.PublicDigest())
 	if body.Aggregates() {
 		m.tier = aggregatedRoles
 	}

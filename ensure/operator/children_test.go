@@ -277,7 +277,7 @@ func TestChildrenOnTheFake(t *testing.T) {
 				require.ErrorContains(r, err, want)
 			}
 			_, err := r.children().Ensure(r.Context(), r.parent, store("a"), bundle.WaitReady())
-			require.ErrorContains(r, err, "ensure the children of PodTemplate shop/main: a child set never waits")
+			require.ErrorContains(r, err, "ensure the children of PodTemplate shop/main: operator.Children never waits")
 			_, err = r.children().Ensure(r.Context(), service(80), store("a"))
 			require.ErrorContains(r, err, "the parent is a Service")
 			r.parent.DeletionTimestamp = new(metav1.Now())

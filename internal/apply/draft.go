@@ -26,8 +26,8 @@ func noteOn(subject ...any) string { return tree.Hash(subject)[:8] }
 
 func (b *Body) stampOn(live object.Object) string { return live.GetAnnotations()[b.owner.digestKey] }
 
-func (b *Body) digestOn(live object.Object) string {
-	digest, _, _ := strings.Cut(b.stampOn(live), ".")
+func (o Owner) digestOn(live object.Object) string {
+	digest, _, _ := strings.Cut(live.GetAnnotations()[o.digestKey], ".")
 	return digest
 }
 
@@ -40,10 +40,10 @@ func (b *Body) PublicDigest() string {
 	return b.digest
 }
 
-// WasWrittenTo reports whether the owner's last apply to live was of this very body. For a
-// Secret, any will do.
-func (b *Body) WasWrittenTo(live object.Object) bool {
-	return object.AppliedEntry(live.GetManagedFields(), b.owner.name) >= 0 && b.digestOn(live) == b.PublicDigest()
+// LastApplied reports whether the owner's last apply to live was of the body with this
+// [Body.PublicDigest]. For a Secret, any will do.
+func (o Owner) LastApplied(digest string, live object.Object) bool {
+	return object.AppliedEntry(live.GetManagedFields(), o.name) >= 0 && o.digestOn(live) == digest
 }
 
 // draft is a body fitted to one live object, or to none.

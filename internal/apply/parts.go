@@ -33,7 +33,7 @@ type parts struct{ status, rest *Body }
 
 // partsFor returns nil if live is to get the body whole.
 func (b *Body) partsFor(live object.Object) *parts {
-	if b.restDigest == "" || b.digestOn(live) != b.restDigest {
+	if b.restDigest == "" || b.owner.digestOn(live) != b.restDigest {
 		return nil
 	}
 	return &parts{

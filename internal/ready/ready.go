@@ -71,17 +71,22 @@ func Check(live object.Object, gvk schema.GroupVersionKind) (string, error) {
 }
 
 func subjectOf(live object.Object, gvk schema.GroupVersionKind) (subject, error) {
+	s, err := withStatusOnly(live)
+	if err != nil || gvk.GroupKind() == kinds.CRD { // its spec is large, and says nothing of this
+		return s, err
+	}
+	spec, err := tree.ObservedField(s.live, "spec")
+	s.spec = tree.Map(spec)
+	return s, err
+}
+
+func withStatusOnly(live object.Object) (subject, error) {
 	s := subject{live: live}
 	if w, inWait := live.(awaited); inWait {
 		s = subject{live: w.Object, waited: &w.waited}
 	}
 	state, err := tree.ObservedField(s.live, "status")
 	s.status = maps.Clone(tree.Map(state))
-	if err == nil && gvk.GroupKind() != kinds.CRD { // its spec is large, and says nothing of this
-		var spec any
-		spec, err = tree.ObservedField(s.live, "spec")
-		s.spec = tree.Map(spec)
-	}
 	// kstatus fails on a form that it does not expect.
 	if generation, known := number(s.status["observedGeneration"]); known {
 		s.status["observedGeneration"] = generation
@@ -160,7 +165,7 @@ func (c condition) explanation() string {
 // Finished is the check of a Job, or of a Pod that is meant to run to its end. Unlike Check,
 // it does not accept a Job that is suspended.
 func Finished(live object.Object, gvk schema.GroupVersionKind) (string, error) {
-	s, err := subjectOf(live, gvk)
+	s, err := withStatusOnly(live)
 	switch {
 	case err != nil:
 		return "", err

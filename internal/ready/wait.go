@@ -6,6 +6,8 @@ import (
 
 	"k8s.io/apimachinery/pkg/runtime/schema"
 
+	batchv1 "k8s.io/api/batch/v1"
+
 	"github.com/kubekeep/kubekeep/internal/await"
 	"github.com/kubekeep/kubekeep/internal/kinds"
 	"github.com/kubekeep/kubekeep/internal/object"
@@ -66,6 +68,9 @@ func Await(ref object.Ref, check func(object.Object, schema.GroupVersionKind) (s
 func Expires(obj object.Object, ref object.Ref) bool {
 	if ref.GVK.GroupKind() != kinds.Job {
 		return false
+	}
+	if typed, ok := obj.(*batchv1.Job); ok { // without converting its template
+		return typed.Spec.TTLSecondsAfterFinished != nil
 	}
 	spec, _ := tree.ObservedField(obj, "spec")
 	return tree.Map(spec)["ttlSecondsAfterFinished"] != nil
