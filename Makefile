@@ -25,6 +25,6 @@ lint:
 	lint="$$(.ci/install golangci-lint $(GOLANGCI_LINT) '$(TOOLS)')/golangci-lint" && \
 		"$$lint" run ./... && cd internal/e2e && "$$lint" run ./...
 
-# For example: make bench BENCH='-run Cached -cpuprofile /tmp/cpu.out'
+# For example: make bench BENCH='-run Cached -cpuprofile cpu.out'
 bench:
 	$(assets) && go run -C internal/e2e ./bench $(BENCH)

@@ -110,7 +110,7 @@ func (g *gate) judgeAll(ctx context.Context) {
 func (g *gate) refresh(ctx context.Context) {
 	members := slices.Concat(g.staying, filter(g.targets, func(m *member) bool { return !m.deleted() }))
 	unread := g.found.unreadable()
-	g.found = g.op.read(ctx, g.op.record.places.with(placesOf(members)).impatientListings(ctx), members)
+	g.found = g.op.reread(ctx, members)
 	g.waits = g.op.waits
 	g.owners = newOwners(g.op)
 	known := g.uids()

@@ -101,10 +101,7 @@ func (op *operation) read(ctx context.Context, listings []*listing, members []*m
 
 // match is the part of a read that follows its LISTs.
 func (op *operation) match(ctx context.Context, listings []*listing, members []*member) readResult {
-	byScope := make(map[scope]*listing, len(listings))
-	for _, l := range listings {
-		byScope[scopeOf(l.place)] = l
-	}
+	byScope := listingsByScope(listings)
 	unseen := make(map[identity]*member, len(members))
 	for _, m := range members {
 		m.readErr = nil
@@ -147,24 +144,55 @@ func (in *install) readGiven(ctx context.Context, where places) readResult {
 	}
 	whole := placesOf(filter(in.located, func(m *member) bool { return held[m] == nil }))
 	listings := where.impatientListings(ctx)
-	byScope := make(map[scope]*listing, len(listings))
 	for _, l := range listings {
-		byScope[scopeOf(l.place)] = l
 		if _, needed := whole[scopeOf(l.place)]; needed {
 			l.form = resource.Typed
 		}
 	}
-	found := in.read(ctx, listings, in.located)
+	return in.readWhole(ctx, listings, in.located, held)
+}
+
+// readWhole is read, after which the members in held have whole objects. The one held for a
+// member will do if its version is the listed one.
+func (op *operation) readWhole(ctx context.Context, listings []*listing, members []*member, held map[*member]object.Object) readResult {
+	found := op.read(ctx, listings, members)
 	var changed []*member
-	for _, m := range filter(in.located, func(m *member) bool { return metadataOnly(m.live) }) {
-		if last := held[m]; last != nil && last.GetUID() == m.live.GetUID() && last.GetResourceVersion() == m.live.GetResourceVersion() {
+	for _, m := range members {
+		last, wanted := held[m]
+		switch {
+		case !wanted || !metadataOnly(m.live):
+		case isSameVersion(last, m.live):
 			m.live = last
-		} else {
+		default:
 			changed = append(changed, m)
 		}
 	}
-	in.each(changed, func(m *member) { in.get(ctx, byScope[scopeOf(m.place)], m) })
+	byScope := listingsByScope(listings)
+	op.each(changed, func(m *member) { op.get(ctx, byScope[scopeOf(m.place)], m) })
 	return found
+}
+
+func isSameVersion(held, listed object.Object) bool {
+	return held != nil && held.GetUID() == listed.GetUID() && held.GetResourceVersion() == listed.GetResourceVersion()
+}
+
+func listingsByScope(listings []*listing) map[scope]*listing {
+	byScope := make(map[scope]*listing, len(listings))
+	for _, l := range listings {
+		byScope[scopeOf(l.place)] = l
+	}
+	return byScope
+}
+
+// reread lists metadata, but leaves the given members whole, as the report needs them.
+func (op *operation) reread(ctx context.Context, members []*member) readResult {
+	held := map[*member]object.Object{}
+	for _, m := range members {
+		if m.source != nil {
+			held[m] = m.live
+		}
+	}
+	return op.readWhole(ctx, op.record.places.with(placesOf(members)).impatientListings(ctx), members, held)
 }
 
 // readTimeout bounds the read of a kind that others serve or convert. When they are

@@ -180,7 +180,7 @@ func (u *undoing) deletedSince(ctx context.Context) bool {
 
 func (u *undoing) readMembers(ctx context.Context) *gate {
 	members := slices.Concat(u.created, u.updated)
-	found := u.read(ctx, u.record.places.with(placesOf(members)).impatientListings(ctx), members)
+	found := u.reread(ctx, members)
 	g := u.newGate(nil, u.updated, found)
 	g.targets = u.created
 	g.staying = append(g.staying, g.withoutChildren(found.others)...)

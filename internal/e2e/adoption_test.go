@@ -101,12 +101,16 @@ func TestANewModuleCanUseTheLibrary(t *testing.T) {
 			}
 			user := t.TempDir()
 			blocks := goBlocks(t, "README.md")
-			write(t, "module example.com/user\n\ngo 1.26.0\n\nrequire "+module+" "+version+"\n", user, "go.mod")
+			goMod := "module example.com/user\n\ngo 1.26.0\n\nrequire " + module + " " + version + "\n"
+			write(t, goMod, user, "go.mod")
 			write(t, blocks[0], user, "main.go")
 			write(t, blocks[1], user, "main_test.go")
 			require.True(t, strings.HasSuffix(in(t, user, env, "go", "run", "."), "created\nunchanged\n"))
 			require.Contains(t, in(t, user, env, "go", "test", "-v", "."), "--- PASS")
 
+			// go mod tidy would find these, but it needs modules that are not in the cache.
+			_, requirements, _ := strings.Cut(read(t, repository, "go.mod"), "\nrequire")
+			write(t, goMod+"\nrequire"+requirements, user, "go.mod")
 			for i, example := range portableExamples {
 				dir := fmt.Sprint("example", i)
 				write(t, read(t, repositoryRoot, example), user, dir, "example_test.go")

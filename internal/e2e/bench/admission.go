@@ -112,5 +112,5 @@ func compareHandlers(s *runner, work string, target float64, size int, want stri
 			expect(bytes.Contains(reply.Body.Bytes(), []byte(want)), true)
 		}}
 	}
-	s.compare(work, target, serve("kubekeep", ours), serve("controller-runtime", theirs))
+	s.compare(work, target, serve("kubekeep", ours), serve("controller-runtime's typed handler", theirs))
 }

@@ -88,9 +88,6 @@ func cells(name string, variants []row) []string {
 		}
 		return strings.Join(figures, "; ")
 	}
-	if listed := each(variantOf); listed != "" {
-		name += ": " + listed
-	}
 	ours := each(func(r row) string { return r.ours })
 	peers := sets.New[string]()
 	var requests int64
@@ -99,13 +96,13 @@ func cells(name string, variants []row) []string {
 		requests += ptr.Deref(r.requests, 0)
 	}
 	if variants[0].requests != nil {
-		ours += fmt.Sprintf(", and %d needless requests", requests)
+		ours += fmt.Sprintf(", with %d extra requests", requests)
 	}
 	return []string{
 		name,
 		ours,
 		strings.Join(sets.List(peers), ", or ") + ": " + each(func(r row) string { return r.peer }),
-		each(func(r row) string { return times(r.ratio) }),
+		each(func(r row) string { return strings.TrimPrefix(variantOf(r)+": "+times(r.ratio), ": ") }),
 		times(variants[0].target),
 		verdict(variants),
 		each(func(r row) string { return times(r.bareRatio) }),

@@ -75,6 +75,8 @@ func barePost(server *hooktest.Server, sockets http.RoundTripper, request *admis
 	}
 }
 
+const upstreamName = "the API server's client, cached"
+
 func benchWebhookClient(s *runner) {
 	server := hooktest.Start(hooktest.NewCA(), hooktest.Allow)
 	defer server.Close()
@@ -100,7 +102,7 @@ func benchWebhookClient(s *runner) {
 		"HookClient call, 1 MB review, 1 at once": 2.5,
 	}
 	for _, callers := range []int{1, 16, 128} {
-		if work := fmt.Sprintf("HookClient hit, %d at once", callers); s.filter.MatchString(work) {
+		if work := fmt.Sprintf("HookClient hit: %d at once", callers); s.filter.MatchString(work) {
 			paths := []string{"/pods", "/services", "/secrets", "/jobs", "/ingresses"}
 			eachPath := func(name string, hit func(service webhookclient.ClientConfigService)) contender {
 				c := burst(name, callers, 200, func() {
@@ -115,7 +117,7 @@ func benchWebhookClient(s *runner) {
 				eachPath("kubekeep", func(service webhookclient.ClientConfigService) {
 					must(ours.HookClient(webhookclient.ClientConfig{CABundle: config.CABundle, Service: &service}))
 				}),
-				eachPath("apiserver", func(service webhookclient.ClientConfigService) {
+				eachPath(upstreamName, func(service webhookclient.ClientConfigService) {
 					must(theirs.HookClient(upstream.ClientConfig{CABundle: config.CABundle, Service: (*upstream.ClientConfigService)(&service)}))
 				}))
 		}
@@ -136,7 +138,7 @@ func benchWebhookClient(s *runner) {
 			t := s.race("Admit and HookClient call"+work,
 				burst("Admit", callers, 1, func() { expect(must(ours.Admit(s.ctx, config, request)).Allowed, true) }),
 				burst("HookClient", callers, 1, func() { post(must(ours.HookClient(config))) }),
-				burst("apiserver", callers, 1, func() { post(must(theirs.HookClient(theirConfig))) }),
+				burst(upstreamName, callers, 1, func() { post(must(theirs.HookClient(theirConfig))) }),
 				burst(bareName, callers, 1, barePost(server, sockets, request)))
 			s.report("Admit"+work, admitTarget, t[0], t[2:]...)
 			s.report("HookClient call"+work, callTarget, t[1], t[2:]...)

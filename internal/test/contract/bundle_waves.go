@@ -54,6 +54,25 @@ func waves() map[string]func(*testing.T, Backend) {
 			require.Empty(t, b.parentAnnotation(t, "kubekeep/waiter"))
 			b.requireNoWrite(t, objects, InWaves("later"))
 		},
+		"a prune after a wave's wait leaves whole objects in the report": func(t *testing.T, b Backend) {
+			b.Install(t, Objects{Secret("old")}, Summary(1, 0, 0, 0))
+			same := ConfigMap("same", "k", "v")
+			edited := ConfigMap("edited", "k", "v")
+			finish := bundle.Progress(func(c bundle.Change) {
+				switch c.Name {
+				case "first":
+					require.NoError(t, b.MarkReady(c.Object()))
+				case "edited":
+					b.Change(t, edited, func(u *unstructured.Unstructured) { u.SetFinalizers([]string{"example.com/hold"}) })
+				}
+			})
+			report := b.Install(t, Objects{Job("first", "job:1"), same, edited}, Summary(3, 0, 0, 1), InWaves("same", "edited"), finish, bundle.Prune())
+			require.Equal(t, metav1.ConditionTrue, report.Condition("Ready", 1).Status)
+			for _, given := range []*corev1.ConfigMap{same, edited} {
+				live, _ := bundle.Live(report, given)
+				require.Equal(t, given.Data, live.Data)
+			}
+		},
 		"a wave that fails keeps the next from starting, and the prune too": func(t *testing.T, b Backend) {
 			b.Install(t, Objects{Secret("old")}, Summary(1, 0, 0, 0))
 			objects, order := againstStages()
