@@ -101,15 +101,16 @@ func (in *install) findFirstWave() wave {
 
 // byWave groups the members, with the Namespaces and CRDs in the first group. It includes
 // those whose kind could not be looked up, as they too hold back what comes after them.
-func (in *install) byWave() (groups [][]*member) {
+func (in *install) byWave() [][]*member {
 	members := filter(in.members, func(m *member) bool { return m.change.Action != Skipped })
-	for i, w := range atLeastOneWave(members) {
-		groups = append(groups, filter(members, func(m *member) bool {
-			if m.tier.comesFirst() {
-				return i == 0
-			}
-			return m.wave == w
-		}))
+	waves := atLeastOneWave(members)
+	groups := make([][]*member, len(waves))
+	for _, m := range members {
+		i := 0
+		if !m.tier.comesFirst() {
+			i, _ = slices.BinarySearchFunc(waves, m.wave, wave.compare)
+		}
+		groups[i] = append(groups[i], m)
 	}
 	return groups
 }

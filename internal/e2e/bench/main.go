@@ -52,7 +52,7 @@ func main() {
 	}
 	suites := []func(*runner){benchEnsure, benchLifecycle, benchWebhookClient, benchAdmission, benchBundles, benchFleets, benchChildrenWrites, benchManifests}
 	if s.all {
-		suites = append(suites, benchOperations, benchShapes, benchFakes, benchFootprint)
+		suites = append(suites, benchOperations, benchConvert, benchWaves, benchShapes, benchFakes, benchFootprint)
 	}
 	for _, suite := range suites {
 		suite(s)
