@@ -97,5 +97,5 @@ func TestAManagersCacheSyncsThroughItsOwnConversionWebhook(t *testing.T) {
 	stopAtEnd(t, lifecycle.FromRunnable(context.Background(), "manager", mgr.Start))
 	eventually(t, func() error { return s.readConverted(admin) })
 	<-mgr.Elected()
-	require.NoError(t, s.readConverted(mgr.GetCache()))
+	eventually(t, func() error { return s.readConverted(mgr.GetCache()) }) // an informer's first list may be behind
 }
