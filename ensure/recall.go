@@ -38,11 +38,12 @@ func (c *cached[T]) converge(ctx context.Context, owner string, desired T, setti
 		last.summary = body.Summary()
 		c.given.Add(key, last)
 	}
+	job := apply.Job{Settings: settings, Memo: c.verdicts}
 	var read apply.LastRead
 	if listed, ok := c.listed(key.name); ok {
 		c.passOverStatus(key, last, listed)
 		live := listed.DeepCopyObject().(T)
-		if action := c.verdicts.Recall(last.summary, settings, live); action != "" {
+		if action := job.Recall(last.summary, live); action != "" {
 			return last.summary.Ref(), apply.Outcome{Action: action, Object: live}, nil
 		}
 		if object.HasManagers(live) {
@@ -54,7 +55,8 @@ func (c *cached[T]) converge(ctx context.Context, owner string, desired T, setti
 			return object.Ref{}, apply.Outcome{}, err
 		}
 	}
-	job := apply.Job{Body: body, Settings: settings, Client: remote.Adapt[T](c), Memo: c.verdicts}
+	job.Body = body
+	job.Client = remote.Adapt[T](c)
 	outcome, err := job.Run(ctx, read)
 	if err == nil && !settings.DryRun {
 		last.version = outcome.Object.GetResourceVersion()

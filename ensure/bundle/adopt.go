@@ -71,6 +71,9 @@ func (in *install) needsLabel(m *member) bool {
 // label also takes the predecessors' fields, as the call that first writes the body may no
 // longer know of them.
 func (in *install) label(ctx context.Context, m *member) error {
+	if err := in.requireBody(m); err != nil {
+		return err
+	}
 	inherited, err := m.job.Inherit(m.live, metav1.ManagedFieldsOperationUpdate)
 	if err != nil {
 		return err

@@ -70,7 +70,7 @@ func (s *childSets) newOperation(ctx context.Context, parent object.Object, opts
 	o.scheme = cmp.Or(o.scheme, s.declared.Scheme)
 	id := ID{parent.GetNamespace(), parent.GetName()}
 	applySet := childset.SetOf(s.declared.Parent.GroupKind(), id.Namespace, id.Name)
-	op := operationOn(s.cluster(), id, applySet, s.declared.Owner, o)
+	op := operationOn(s.cluster(), id, newNames(applySet, s.declared.Owner), o)
 	op.childSet = &childSet{Declaration: &s.declared, parent: parent, checkParent: func() error { return op.checkParent(ctx) }}
 	op.controllers.Insert(parent.GetUID())
 	op.claim.fence.waived = true

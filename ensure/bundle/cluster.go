@@ -13,7 +13,6 @@ import (
 
 	"github.com/kubekeep/kubekeep/internal/apply"
 	"github.com/kubekeep/kubekeep/internal/bounded"
-	"github.com/kubekeep/kubekeep/internal/fingerprint"
 	"github.com/kubekeep/kubekeep/internal/mirror"
 	"github.com/kubekeep/kubekeep/internal/resource"
 )
@@ -29,8 +28,10 @@ type Cluster struct {
 	watchHolder
 	lastCalls *lastCalls
 	recent    *recent
-	// digests holds, for a watched Cluster, those of the members that run once.
-	digests *lru.Cache[fingerprint.Sum, string]
+	// summaries holds those of the members' bodies; a watched Cluster's, only of those that run once.
+	summaries *lru.Cache[summaryKey, knownSummary]
+	// names holds what is derived from each valid ID.
+	names *lru.Cache[ID, names]
 	// parents holds each bundle's parent as the last call left it, unclaimed.
 	parents *lru.Cache[ID, record]
 	// claims holds, for each bundle, the last claim that a call had to wait for or
@@ -49,12 +50,14 @@ const (
 
 func newCluster(api resource.API) *Cluster {
 	return &Cluster{
-		api:     api,
-		memo:    apply.NewMemo(maxObjects),
-		recent:  newRecent(),
-		parents: bounded.NewLRU[ID, record](maxBundles),
-		claims:  bounded.NewLRU[ID, seenClaim](maxBundles),
-		remains: bounded.NewLRU[ID, places](maxBundles),
+		api:       api,
+		memo:      apply.NewMemo(maxObjects),
+		recent:    newRecent(),
+		summaries: bounded.NewLRU[summaryKey, knownSummary](maxObjects),
+		names:     bounded.NewLRU[ID, names](maxBundles),
+		parents:   bounded.NewLRU[ID, record](maxBundles),
+		claims:    bounded.NewLRU[ID, seenClaim](maxBundles),
+		remains:   bounded.NewLRU[ID, places](maxBundles),
 	}
 }
 
@@ -91,7 +94,6 @@ func (c *Cluster) watching(watch *mirror.Mirror) *Cluster {
 	watched.watchHolder = mirror.Hold(watch)
 	watched.memo.OnlyWrites = true
 	watched.lastCalls = newLastCalls()
-	watched.digests = bounded.NewLRU[fingerprint.Sum, string](maxObjects)
 	return watched
 }
 
@@ -103,4 +105,17 @@ func (c *Cluster) resolve(ctx context.Context, gvk schema.GroupVersionKind) (met
 // resolveOptional is resolve for a kind that may well not be served.
 func (c *Cluster) resolveOptional(ctx context.Context, gvk schema.GroupVersionKind) (meta.RESTMapping, error) {
 	return mirror.ResolveOptional(ctx, c.api, mirror.Of(c), gvk)
+}
+
+// namesOf checks id, and returns what is derived from it.
+func (c *Cluster) namesOf(id ID) (names, error) {
+	if known, found := c.names.Get(id); found {
+		return known, nil
+	}
+	if err := id.validate(); err != nil {
+		return names{}, err
+	}
+	derived := newNames(id.applySet(), id.manager())
+	c.names.Add(id, derived)
+	return derived, nil
 }

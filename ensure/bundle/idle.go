@@ -89,7 +89,7 @@ func (in *install) recordFits(watch *mirror.Mirror, last *lastCall) bool {
 		return false
 	}
 	var err error
-	in.record, err = in.parent.decode(entry.Object)
+	in.record, err = in.parent.decodeOnce(entry)
 	if err != nil || in.record.claim != "" || in.record.deleted || in.record.installing || in.mustSupersede() {
 		return false
 	}
@@ -130,7 +130,7 @@ func (in *install) allInSync() bool {
 
 // fingerprintOf covers all that a member's verdict depends on, but for its live object.
 func (in *install) fingerprintOf(m *member, config fingerprint.Sum) fingerprint.Sum {
-	sum := m.job.Settings.Fingerprint().Value(m.source).Number(uint64(m.wave.number))
+	sum := m.fingerprint()
 	if m.allowDataLoss { // it decides whether a child gets a reference
 		sum = sum.Number(2)
 	}

@@ -150,9 +150,8 @@ func (g *gate) needed() neededSet {
 	}
 	needed.containers.Insert(g.op.id.home())
 	for _, m := range g.staying {
-		if m.job.Body != nil {
-			owners, _ := m.job.Body.Owners()
-			needed.owners.Insert(owners...)
+		if m.summary != nil {
+			needed.owners.Insert(m.summary.Owners...)
 		}
 	}
 	return needed

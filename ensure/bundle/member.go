@@ -11,6 +11,7 @@ import (
 	"github.com/kubekeep/kubekeep/ensure"
 	"github.com/kubekeep/kubekeep/internal/apply"
 	"github.com/kubekeep/kubekeep/internal/batch"
+	"github.com/kubekeep/kubekeep/internal/fingerprint"
 	"github.com/kubekeep/kubekeep/internal/mirror"
 	"github.com/kubekeep/kubekeep/internal/object"
 	"github.com/kubekeep/kubekeep/internal/resource"
@@ -38,7 +39,11 @@ type member struct {
 
 	// The rest is for a given object only.
 	source ensure.Object
-	job    apply.Job
+	// given is the fingerprint of source, once that is known.
+	given fingerprint.Sum
+	// summary is that of its body. The job lacks the body itself until that is needed.
+	summary *apply.Summary
+	job     apply.Job
 	// digest is the body's public digest, once that is known. An idle call knows it with no body.
 	digest *string
 	// inSync is the action to report if the plan found that it needs no write.

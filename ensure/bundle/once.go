@@ -231,7 +231,7 @@ func (in *install) runsAreSettled() bool {
 		return true
 	}
 	for _, m := range once {
-		if in.recallDigest(m) != nil {
+		if in.summarize(m) != nil {
 			return false
 		}
 	}
@@ -242,20 +242,6 @@ func (in *install) runsAreSettled() bool {
 		}
 	}
 	return !in.hasRunsToRecord()
-}
-
-// recallDigest builds the body only of a member that is given differently than before.
-func (in *install) recallDigest(m *member) error {
-	given := in.fingerprintOf(m, 0).Text(in.applySet)
-	if digest, known := in.cluster.digests.Get(given); known {
-		m.digest = &digest
-		return nil
-	}
-	err := in.buildBody(m)
-	if err == nil {
-		in.cluster.digests.Add(given, *m.digest)
-	}
-	return err
 }
 
 // noteProgress never says again that the bundle is installing: a replica may have finished.

@@ -19,11 +19,7 @@ type operation struct {
 	options options
 	cluster *Cluster
 	id      ID
-	// applySet, selector and manager are derived from id.
-	applySet, selector, manager string
-
-	// owner is built when first needed, which an idle call spares.
-	owner func() apply.Owner
+	names
 
 	// childSet is set for a call on a child set, which has no parent ConfigMap and no claim.
 	childSet *childSet
@@ -50,29 +46,34 @@ type operation struct {
 	reporting sync.Mutex
 }
 
+// names is how a bundle or a child set marks and finds its members.
+type names struct {
+	applySet, selector, manager string
+	// owner is built when first needed, which an idle call spares.
+	owner func() apply.Owner
+}
+
+func newNames(applySet, manager string) names {
+	owner := func() apply.Owner { return apply.NewOwner(manager, map[string]string{memberLabel: applySet}) }
+	return names{applySet: applySet, selector: memberLabel + "=" + applySet, manager: manager, owner: sync.OnceValue(owner)}
+}
+
 func newOperation(cluster *Cluster, id ID, opts []Option) (*operation, error) {
-	o, err := newOptions(opts)
-	err = errors.Join(err, cluster.validate(), id.validate())
-	if err != nil {
+	o, optionsErr := newOptions(opts)
+	if err := cluster.validate(); err != nil {
+		return nil, errors.Join(optionsErr, err, id.validate())
+	}
+	derived, idErr := cluster.namesOf(id)
+	if err := errors.Join(optionsErr, idErr); err != nil {
 		return nil, err
 	}
-	op := operationOn(cluster, id, id.applySet(), id.manager(), o)
-	op.parent = parent{id, cluster.api.Client(configMapsIn(id.Namespace), resource.Typed)}
+	op := operationOn(cluster, id, derived, o)
+	op.parent = parent{id: id, names: derived, api: cluster.api}
 	return op, nil
 }
 
-func operationOn(cluster *Cluster, id ID, applySet, manager string, o options) *operation {
-	owner := func() apply.Owner { return apply.NewOwner(manager, map[string]string{memberLabel: applySet}) }
-	return &operation{
-		owner:       sync.OnceValue(owner),
-		options:     o,
-		cluster:     cluster,
-		id:          id,
-		applySet:    applySet,
-		selector:    memberLabel + "=" + applySet,
-		manager:     manager,
-		controllers: o.controllers(),
-	}
+func operationOn(cluster *Cluster, id ID, derived names, o options) *operation {
+	return &operation{options: o, cluster: cluster, id: id, names: derived, controllers: o.controllers()}
 }
 
 // client returns a client that writes only while the call holds the claim. In a child

@@ -16,6 +16,7 @@ import (
 
 	"github.com/kubekeep/kubekeep/ensure"
 	"github.com/kubekeep/kubekeep/internal/kinds"
+	"github.com/kubekeep/kubekeep/internal/mirror"
 	"github.com/kubekeep/kubekeep/internal/object"
 	"github.com/kubekeep/kubekeep/internal/remote"
 	"github.com/kubekeep/kubekeep/internal/resource"
@@ -79,8 +80,13 @@ func (r record) says(other record) bool {
 
 // parent is the ConfigMap that holds a bundle's record.
 type parent struct {
-	id     ID
-	client resource.Client
+	id ID
+	names
+	api resource.API
+}
+
+func (p parent) client() resource.Client {
+	return p.api.Client(configMapsIn(p.id.Namespace), resource.Typed)
 }
 
 func configMapsIn(namespace string) resource.Place { return builtInPlace(kinds.ConfigMap, namespace) }
@@ -93,7 +99,7 @@ func (p parent) fail(step string, err error) error {
 }
 
 func (p parent) read(ctx context.Context) (record, error) {
-	live, err := remote.Find(ctx, p.client, p.id.parentName())
+	live, err := remote.Find(ctx, p.client(), p.id.parentName())
 	if live == nil {
 		return record{}, p.fail("read", err)
 	}
@@ -101,9 +107,21 @@ func (p parent) read(ctx context.Context) (record, error) {
 	return r, p.fail("read", err)
 }
 
+// decodeOnce keeps the record with the watch's version of the parent.
+func (p parent) decodeOnce(entry *mirror.Entry) (record, error) {
+	if r, known := entry.Decoded.Load().(record); known {
+		return r, nil
+	}
+	r, err := p.decode(entry.Object)
+	if err == nil {
+		entry.Decoded.Store(r)
+	}
+	return r, err
+}
+
 func (p parent) decode(live object.Object) (record, error) {
 	annotations := live.GetAnnotations()
-	if live.GetLabels()[idLabel] != p.id.applySet() {
+	if live.GetLabels()[idLabel] != p.applySet {
 		return record{}, fmt.Errorf("%w: it is not a bundle's parent", ensure.ErrNotOwned)
 	}
 	if format := annotations[toolingAnnotation]; format != tooling {
@@ -140,7 +158,7 @@ func (p parent) encode(r record) ([]byte, error) {
 	}
 	cm.SetGroupVersionKind(kinds.ConfigMap.WithVersion("v1"))
 	cm.ManagedFields = nil // the server keeps its own
-	cm.Labels = labels.Merge(cm.Labels, labels.Set{idLabel: p.id.applySet()})
+	cm.Labels = labels.Merge(cm.Labels, labels.Set{idLabel: p.applySet})
 	cm.Data = labels.Merge(cm.Data, labels.Set{placesKey: r.places.String()})
 	delete(cm.Data, ranKey)
 	if len(r.ran) > 0 {
@@ -176,11 +194,11 @@ func (p parent) store(ctx context.Context, r record, dryRun []string) (record, e
 	switch {
 	case err != nil:
 	case !r.exists():
-		live, err = p.client.Create(ctx, data, metav1.CreateOptions{FieldManager: p.id.manager(), DryRun: dryRun})
+		live, err = p.client().Create(ctx, data, metav1.CreateOptions{FieldManager: p.manager, DryRun: dryRun})
 	case r.deleted && r.claim == "" && len(r.places) == 0:
-		err = remote.DeleteVersion(ctx, p.client, r.stored, metav1.DeletePropagationBackground)
+		err = remote.DeleteVersion(ctx, p.client(), r.stored, metav1.DeletePropagationBackground)
 	default:
-		live, err = p.client.Update(ctx, r.stored.Name, data, metav1.UpdateOptions{FieldManager: p.id.manager(), DryRun: dryRun})
+		live, err = p.client().Update(ctx, r.stored.Name, data, metav1.UpdateOptions{FieldManager: p.manager, DryRun: dryRun})
 	}
 	gone := r.exists() && apierrors.IsNotFound(err)
 	if gone || apierrors.IsConflict(err) || apierrors.IsAlreadyExists(err) {

@@ -93,6 +93,5 @@ func crdOf(at resource.Place) identity {
 
 // builtInPlace returns the place of a built-in kind that is served as v1.
 func builtInPlace(kind schema.GroupKind, namespace string) resource.Place {
-	mapping := kinds.Guess(kind.WithVersion("v1"), kinds.Scope(!kinds.ClusterScoped(kind)))
-	return resource.PlaceOf(mapping, namespace)
+	return resource.PlaceOf(kinds.Mapping(kind.WithVersion("v1")), namespace)
 }

@@ -163,8 +163,19 @@ func (in *install) planOne(ctx context.Context, m *member) {
 	}
 	// A dry run cannot have a new version served, and so compares with the old one.
 	m.mustRead = m.readErr != nil || (inOtherVersion(m) && !m.job.Settings.DryRun)
-	var err error
+	if m.job.Body == nil && m.live != nil && !m.mustRead {
+		m.inSync = m.job.Recall(m.summary, m.live)
+	}
+	if m.inSync == "" {
+		m.fail(in.planFromBody(ctx, m))
+	}
+}
+
+// planFromBody compares a member with its live object, and checks it if it is to be written.
+func (in *install) planFromBody(ctx context.Context, m *member) error {
+	err := in.requireBody(m)
 	switch {
+	case err != nil:
 	case m.readErr != nil:
 		m.live = nil
 	case m.live != nil && (m.mustRead || !in.configIsFinal(m)):
@@ -179,7 +190,7 @@ func (in *install) planOne(ctx context.Context, m *member) {
 		schemaIsFinal := crd == nil || crd.inSync != ""
 		err = m.job.Preflight(ctx, m.live != nil, schemaIsFinal && m.readErr == nil)
 	}
-	m.fail(err)
+	return err
 }
 
 // inOtherVersion reports whether the member was read in a version other than its own.

@@ -5,7 +5,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"runtime"
 
 	"k8s.io/apimachinery/pkg/api/meta"
 	"k8s.io/apimachinery/pkg/runtime/schema"
@@ -13,8 +12,6 @@ import (
 	"k8s.io/apimachinery/pkg/util/validation"
 
 	"github.com/kubekeep/kubekeep/ensure"
-	"github.com/kubekeep/kubekeep/internal/apply"
-	"github.com/kubekeep/kubekeep/internal/batch"
 	"github.com/kubekeep/kubekeep/internal/kinds"
 	"github.com/kubekeep/kubekeep/internal/object"
 	"github.com/kubekeep/kubekeep/internal/option"
@@ -46,27 +43,6 @@ func (in *install) prepare(ctx context.Context, objects []ensure.Object) error {
 	}
 	in.checkNames()
 	return in.checkLate(ctx)
-}
-
-// complete gives the members their bodies and clients.
-func (in *install) complete(members []*member) error {
-	in.buildBodies(members)
-	if failures(members) != nil {
-		return failures(in.members)
-	}
-	in.wanted = placesOf(in.located)
-	clients := map[resource.Place]resource.Client{}
-	for _, m := range members {
-		if clients[m.place] == nil {
-			clients[m.place] = in.client(m.place, resource.Typed)
-		}
-		m.job.Client = clients[m.place]
-		if _, controller := m.job.Body.Owners(); controller != "" {
-			in.controllers.Insert(controller)
-		}
-	}
-	in.admission.given = inTiers(in.located, webhooks)
-	return nil
 }
 
 // identify makes a member of each object, with its kind and its options.
@@ -103,6 +79,7 @@ func (in *install) identify(objects []ensure.Object) error {
 		m := in.newMember(resource.Place{GroupVersionKind: gvk, Namespace: obj.GetNamespace()}, obj.GetName())
 		m.source = obj
 		m.job.Settings = settings
+		m.fail(settings.Invalid)
 		m.fail(in.placeInWave(m))
 		m.allowDataLoss = m.allowDataLoss || (settings.AllowDataLoss && !settings.Recreate)
 		in.members = append(in.members, m)
@@ -210,44 +187,4 @@ func (in *install) checkNames() {
 			first[m.identity()] = i
 		}
 	}
-}
-
-func (in *install) buildBodies(members []*member) {
-	batch.Each(len(members), runtime.GOMAXPROCS(0), func(i int) {
-		if m := members[i]; !m.failed() {
-			m.fail(in.buildBody(m))
-		}
-	})
-}
-
-func (in *install) buildBody(m *member, more ...apply.Annotation) error {
-	settings := m.job.Settings
-	more = append(more, m.wave.annotations()...)
-	guard := in.guard
-	if in.childSet != nil {
-		var mention []apply.Annotation
-		settings, mention = in.childSet.linkChild(m)
-		more = append(more, mention...)
-		guard = func(live object.Object) error { return in.guardChild(m, live) }
-	}
-	body, err := apply.Prepare(m.ref(), in.owner(), m.source, settings, more...)
-	if err != nil {
-		return err
-	}
-	m.job = apply.Job{
-		Body:         body,
-		Settings:     m.job.Settings,
-		Client:       m.job.Client,
-		Memo:         in.cluster.memo,
-		SoleManager:  true,
-		NoWait:       !in.mayWait(),
-		Guard:        guard,
-		Offline:      m.job.Offline,
-		Predecessors: func(live object.Object) []string { return append(in.predecessorsOn(live), m.link.predecessors...) },
-	}
-	m.digest = new(body.PublicDigest())
-	if body.Aggregates() {
-		m.tier = aggregatedRoles
-	}
-	return nil
 }

@@ -95,8 +95,16 @@ func (in *install) placeInWave(m *member) error {
 	return nil
 }
 
-func (in *install) findFirstWave() wave {
-	return atLeastOneWave(filter(in.members, func(m *member) bool { return !m.hook.never }))[0]
+func (in *install) findFirstWave() (first wave) {
+	found := false
+	for _, m := range in.members {
+		inWave := !m.hook.never && !m.tier.comesFirst()
+		if inWave && (!found || first.after(m.wave)) {
+			first = m.wave
+			found = true
+		}
+	}
+	return first
 }
 
 // byWave groups the members, with the Namespaces and CRDs in the first group. It includes
@@ -119,7 +127,7 @@ func (in *install) byWave() [][]*member {
 func (in *install) digestBodies() string {
 	digests := make(map[string]any, len(in.located))
 	for _, m := range in.located {
-		digests[fmt.Sprint(m.identity())] = m.job.Body.PublicDigest()
+		digests[fmt.Sprint(m.identity())] = m.summary.PublicDigest()
 	}
 	return tree.Hash(digests)
 }

@@ -143,7 +143,7 @@ func (in *install) writeOne(ctx context.Context, m *member, lagging func(error) 
 	outcome := apply.Outcome{Action: m.inSync, Object: m.live}
 	var err error
 	if m.inSync == "" {
-		if err = in.stampPods(m); err == nil {
+		if err = in.finishBody(m); err == nil {
 			outcome, err = in.runJob(ctx, m, lagging)
 		}
 	}

@@ -158,9 +158,6 @@ func (b *Body) ownsStatus(live object.Object) bool {
 	})
 }
 
-// Aggregates reports whether the body is a ClusterRole whose rules a controller sets.
-func (b *Body) Aggregates() bool { return quirks.Aggregates(b.Ref.GVK.GroupKind(), b.content) }
-
 // ReferencedConfig returns the ConfigMaps and Secrets that a workload's Pods read.
 func (b *Body) ReferencedConfig() []quirks.ConfigRef {
 	template := tree.Map(tree.Map(b.content["spec"])["template"])

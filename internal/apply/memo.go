@@ -10,7 +10,6 @@ import (
 
 	"github.com/kubekeep/kubekeep/internal/bounded"
 	"github.com/kubekeep/kubekeep/internal/object"
-	"github.com/kubekeep/kubekeep/internal/option"
 )
 
 // TrustWritesFor is how long the reply to a write counts as a verdict. A webhook may
@@ -86,31 +85,6 @@ func (j *Job) remember(live object.Object, proved bool) {
 
 // Forget drops the verdict on an object.
 func (j *Job) Forget(live object.Object) { j.Memo.verdicts.Remove(j.memoKey(live)) }
-
-// Summary is all of a body that a remembered verdict depends on. It is small, and
-// shares nothing with the desired object.
-type Summary struct{ body Body }
-
-// Summary returns the body's.
-func (b *Body) Summary() *Summary {
-	return &Summary{Body{Ref: b.Ref, owner: b.owner, digest: b.digest, controller: b.controller}}
-}
-
-// Ref identifies the body's object.
-func (s *Summary) Ref() object.Ref { return s.body.Ref }
-
-// Recall returns the action for a live object that is remembered to need no write, or "".
-func (m *Memo) Recall(s *Summary, settings *option.Settings, live object.Object) Action {
-	job := Job{Body: &s.body, Settings: settings, Memo: m}
-	switch {
-	case job.CheckWritable(live) != nil:
-	case settings.CreateOnly:
-		return Exists
-	case job.Remembers(live):
-		return Unchanged
-	}
-	return ""
-}
 
 // Carry moves the verdict on an earlier version to live, which has the same content.
 func (m *Memo) Carry(s *Summary, earlier string, live object.Object) {

@@ -58,8 +58,8 @@ func (b *Body) setController(settings *option.Settings) (err error) {
 	return err
 }
 
-// Owners returns the UIDs of the owners that the body names, and of its controller.
-func (b *Body) Owners() (all []types.UID, controller types.UID) {
+// owners returns the UIDs of the owners that the body names, and of its controller.
+func (b *Body) owners() (all []types.UID, controller types.UID) {
 	for _, ref := range tree.List(tree.Map(b.content["metadata"])["ownerReferences"]) {
 		uid, _ := tree.Map(ref)["uid"].(string)
 		all = append(all, types.UID(uid))

@@ -3,8 +3,6 @@
 package kinds
 
 import (
-	"slices"
-
 	"k8s.io/apimachinery/pkg/api/meta"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/runtime/schema"
@@ -82,6 +80,34 @@ var namespaced = map[string][]string{
 	"storage.k8s.io":      {"CSIStorageCapacity"},
 }
 
+// served says how a built-in kind is served, in any version.
+type served struct {
+	plural string
+	scope  meta.RESTScope
+}
+
+// builtIn has each kind of the two lists above.
+var builtIn = func() map[schema.GroupKind]served {
+	all := map[schema.GroupKind]served{}
+	add := func(byGroup map[string][]string, scope meta.RESTScope) {
+		for group, names := range byGroup {
+			for _, name := range names {
+				gvk := schema.GroupVersionKind{Group: group, Kind: name}
+				all[gvk.GroupKind()] = served{Guess(gvk, scope).Resource.Resource, scope}
+			}
+		}
+	}
+	add(clusterScoped, meta.RESTScopeRoot)
+	add(namespaced, meta.RESTScopeNamespace)
+	return all
+}()
+
+// Mapping returns that of a built-in kind.
+func Mapping(gvk schema.GroupVersionKind) meta.RESTMapping {
+	kind := builtIn[gvk.GroupKind()]
+	return meta.RESTMapping{Resource: gvk.GroupVersion().WithResource(kind.plural), GroupVersionKind: gvk, Scope: kind.scope}
+}
+
 // BuiltIn reports whether kube-apiserver itself defines the kind, and its scope is
 // known here. Any other kind in client-go's scheme, whether a program's own or one
 // of a newer client-go, is treated as a custom resource: the server is asked.
@@ -90,7 +116,8 @@ func BuiltIn(gvk schema.GroupVersionKind) bool {
 	if gk == CRD || gk == APIService {
 		return true
 	}
-	return (ClusterScoped(gk) || slices.Contains(namespaced[gk.Group], gk.Kind)) && scheme.Scheme.Recognizes(gvk)
+	_, listed := builtIn[gk]
+	return listed && scheme.Scheme.Recognizes(gvk)
 }
 
 // Listable returns every version of the built-in kinds that have a list type.
@@ -106,7 +133,7 @@ func Listable() []schema.GroupVersionKind {
 
 // ClusterScoped reports whether gk is a built-in kind that has no namespace.
 func ClusterScoped(gk schema.GroupKind) bool {
-	return slices.Contains(clusterScoped[gk.Group], gk.Kind)
+	return builtIn[gk].scope == meta.RESTScopeRoot
 }
 
 // HasDNSName reports whether the kind's names are known to be DNS subdomains or

@@ -34,7 +34,7 @@ func newDiscoverer(client *rest.RESTClient) *discoverer {
 
 func (d *discoverer) Resolve(ctx context.Context, gvk schema.GroupVersionKind, fresh bool) (meta.RESTMapping, error) {
 	if !fresh && kinds.BuiltIn(gvk) { // the first read shows whether this server has it
-		return kinds.Guess(gvk, kinds.Scope(!kinds.ClusterScoped(gvk.GroupKind()))), nil
+		return kinds.Mapping(gvk), nil
 	}
 	noMatch := &meta.NoKindMatchError{GroupKind: gvk.GroupKind()}
 	if gvk.Version != "" {
