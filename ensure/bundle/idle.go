@@ -2,6 +2,7 @@ package bundle
 
 import (
 	"context"
+	"runtime"
 	"slices"
 	"time"
 
@@ -9,6 +10,7 @@ import (
 
 	"github.com/kubekeep/kubekeep/ensure"
 	"github.com/kubekeep/kubekeep/internal/apply"
+	"github.com/kubekeep/kubekeep/internal/batch"
 	"github.com/kubekeep/kubekeep/internal/fingerprint"
 	"github.com/kubekeep/kubekeep/internal/mirror"
 )
@@ -108,6 +110,9 @@ func (in *install) allInSync() bool {
 			}
 		}
 	}
+	// CRDs are few, but most of a manifest by size.
+	crds := inTiers(in.located, definitions)
+	batch.Each(len(crds), runtime.GOMAXPROCS(0), func(i int) { crds[i].fingerprint() })
 	for _, m := range in.located {
 		if m.leftAlone {
 			continue

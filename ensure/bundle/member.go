@@ -52,6 +52,8 @@ type member struct {
 	mustRead bool
 	outcome  apply.Outcome
 	hook     hook
+	// expires is set for a Job with a TTL.
+	expires bool
 	// leftAlone means that it has had its one run, or is to have none, and is not written.
 	leftAlone bool
 	// holdsUpRelease means that the call has waited for it with later waves still to write.

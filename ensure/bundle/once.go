@@ -17,7 +17,7 @@ import (
 // Some members run once and are not kept in place: a Job that expires, and a hook for
 // installs alone or for upgrades alone. The parent records with which body each has run.
 
-func (m *member) hasTTL() bool { return ready.Expires(m.source, m.ref()) }
+func (m *member) hasTTL() bool { return m.expires }
 
 func (m *member) runsOnce() bool { return m.hook.forOneEvent() || m.hasTTL() }
 
