@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"maps"
 	"math"
 	"net/http"
 	"net/url"
@@ -46,7 +47,9 @@ func (h *hook) RoundTrip(original *http.Request) (*http.Response, error) {
 	if original.URL.Host != h.url.Host || original.URL.Scheme != h.url.Scheme {
 		return nil, fmt.Errorf("this client is only for %s", h.url.Host)
 	}
-	request := original.Clone(original.Context())
+	request := new(*original)
+	request.URL = new(*original.URL)
+	request.Header = maps.Clone(original.Header) // values are replaced, never changed
 	if request.URL.Path == h.cleanPath {
 		request.URL.Path = h.url.Path
 		request.URL.RawPath = h.url.RawPath

@@ -164,8 +164,8 @@ func (b *Body) ReferencedConfig() []quirks.ConfigRef {
 	return quirks.ReferencedConfig(tree.Map(template["spec"]))
 }
 
-// encode returns content as a whole object, with any further metadata.
-func (b *Body) encode(content map[string]any, extra map[string]string) ([]byte, error) {
+// whole returns content as a whole object, with any further metadata.
+func (b *Body) whole(content map[string]any, extra map[string]string) map[string]any {
 	metadata := map[string]any{"name": b.Ref.Name}
 	maps.Copy(metadata, tree.Map(content["metadata"]))
 	if b.Ref.Namespace != "" {
@@ -178,7 +178,11 @@ func (b *Body) encode(content map[string]any, extra map[string]string) ([]byte, 
 	whole["apiVersion"] = b.Ref.GVK.GroupVersion().String()
 	whole["kind"] = b.Ref.GVK.Kind
 	whole["metadata"] = metadata
-	data, err := tree.Encode(whole)
+	return whole
+}
+
+func (b *Body) encode(content map[string]any, extra map[string]string) ([]byte, error) {
+	data, err := tree.Encode(b.whole(content, extra))
 	if err == nil && len(data) > maxBodyBytes {
 		err = tooLarge(len(data))
 	}
@@ -186,10 +190,6 @@ func (b *Body) encode(content map[string]any, extra map[string]string) ([]byte, 
 }
 
 // asObject returns content as the server would receive it.
-func (b *Body) asObject(content map[string]any) (*unstructured.Unstructured, error) {
-	data, err := b.encode(content, nil)
-	if err != nil {
-		return nil, err
-	}
-	return object.Decode[*unstructured.Unstructured](data)
+func (b *Body) asObject(content map[string]any) *unstructured.Unstructured {
+	return &unstructured.Unstructured{Object: tree.CloneAsJSON(b.whole(content, nil))}
 }

@@ -73,15 +73,12 @@ func (j *Job) Preflight(ctx context.Context, exists, askServer bool) error {
 		return err
 	}
 	gvk := j.Body.Ref.GVK
-	if !askServer || gvk.GroupKind() == kinds.CRD { // a CRD is slow to send twice
-		_, err := j.Body.encode(j.Body.content, nil)
+	_, err := j.Body.encode(j.Body.content, nil)
+	if err != nil || !askServer || gvk.GroupKind() == kinds.CRD { // a CRD is slow to send twice
 		return err
 	}
-	if kinds.BuiltIn(gvk) {
-		sent, err := j.Body.asObject(j.Body.content)
-		if err != nil || simulate.Fits(sent) {
-			return err
-		}
+	if kinds.BuiltIn(gvk) && simulate.Fits(j.Body.asObject(j.Body.content)) {
+		return nil
 	}
 	return j.redact(j.checkSchema(ctx, exists))
 }

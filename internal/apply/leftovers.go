@@ -37,12 +37,11 @@ func (w *write) removeLeftovers(ctx context.Context, refusal error) bool {
 	if w.current == nil || statusOnly || len(blamed) == 0 || w.bodyIsIncomplete(ctx) || w.refusesOnlyTheChange(ctx) {
 		return false
 	}
-	live, errLive := object.Unstructured(w.current, w.body.Ref.GVK)
-	patch, errPatch := w.body.asObject(w.draft.content)
-	if errLive != nil || errPatch != nil {
+	live, err := object.Unstructured(w.current, w.body.Ref.GVK)
+	if err != nil {
 		return false
 	}
-	inLive, inBody, err := simulate.FieldSets(live, patch)
+	inLive, inBody, err := simulate.FieldSets(live, w.body.asObject(w.draft.content))
 	if err != nil {
 		return false
 	}

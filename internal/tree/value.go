@@ -74,22 +74,38 @@ func Equal(a, b any) bool {
 
 // Clone copies a tree's maps and lists.
 func Clone[T any](root T) T {
-	var out any = root
-	switch v := out.(type) {
+	return clone(root, func(leaf any) any { return leaf })
+}
+
+// CloneAsJSON is [Clone], with bytes as the text that JSON has for them.
+func CloneAsJSON(root map[string]any) map[string]any {
+	return clone(root, func(leaf any) any {
+		if data, isBytes := leaf.([]byte); isBytes {
+			return base64.StdEncoding.EncodeToString(data)
+		}
+		return leaf
+	})
+}
+
+func clone[T any](root T, convertLeaf func(any) any) T {
+	var out any
+	switch v := any(root).(type) {
+	case nil:
+		return root
 	case map[string]any:
 		m := make(map[string]any, len(v))
 		for key, child := range v {
-			m[key] = Clone(child)
+			m[key] = clone(child, convertLeaf)
 		}
 		out = m
 	case []any:
 		l := make([]any, len(v))
 		for i, child := range v {
-			l[i] = Clone(child)
+			l[i] = clone(child, convertLeaf)
 		}
 		out = l
 	default:
-		return root
+		out = convertLeaf(v)
 	}
 	return out.(T)
 }
