@@ -23,13 +23,16 @@ import (
 type Children struct {
 	op     *Operator
 	parent schema.GroupVersionKind
-	kinds  []schema.GroupVersionKind
-	keeper childset.Keeper[bundle.Option, bundle.Report]
+	// example is an empty parent.
+	example   client.Object
+	deletions *deletions
+	kinds     []schema.GroupVersionKind
+	keeper    childset.Keeper[bundle.Option, bundle.Report]
 	// reconciled holds the parents to call again if the watch has missed something.
 	reconciled *lru.Cache[types.NamespacedName, struct{}]
 }
 
-// maxParents bounds how many parents are called again after a watch has missed something.
+// maxParents bounds of how many parents anything is remembered.
 const maxParents = 1 << 17
 
 // Children declares that parents of one kind have children of these kinds. Each is given
@@ -46,7 +49,13 @@ func (op *Operator) Children(parent client.Object, kinds ...client.Object) (*Chi
 	if len(kinds) == 0 {
 		return nil, fmt.Errorf("declare the children of %s: there are no kinds", parentKind.Kind)
 	}
-	c := &Children{op: op, parent: parentKind, reconciled: bounded.NewLRU[types.NamespacedName, struct{}](maxParents)}
+	c := &Children{
+		op:         op,
+		parent:     parentKind,
+		example:    parent.DeepCopyObject().(client.Object),
+		deletions:  newDeletions(),
+		reconciled: bounded.NewLRU[types.NamespacedName, struct{}](maxParents),
+	}
 	for i, example := range kinds {
 		gvk, err := op.kindOf(example)
 		twice := slices.ContainsFunc(c.kinds, func(other schema.GroupVersionKind) bool { return other.GroupKind() == gvk.GroupKind() })
@@ -115,6 +124,10 @@ func (c *Children) Finalize(ctx context.Context, parent client.Object, opts ...b
 	defer c.op.metrics.observe(finalizeCall, time.Now())
 	if err := c.check(parent); err != nil {
 		return false, c.wrap("finalize", parent, err)
+	}
+	orphaning, err := c.deletions.wasOrphaning(ctx, parent)
+	if err != nil || orphaning {
+		return orphaning, c.wrap("finalize", parent, err)
 	}
 	c.reconciled.Add(client.ObjectKeyFromObject(parent), struct{}{})
 	report, done, err := c.keeper.Finalize(ctx, parent, c.withDefaults(opts))

@@ -18,8 +18,8 @@ import (
 
 // Source reconciles a parent when one of its children is changed or deleted or its status
 // changes, also a child that is cluster-scoped or in another namespace. It also does when a
-// declared kind comes to be served. Pass it to WatchesRawSource in place of Owns. It needs
-// an Operator from [New].
+// declared kind comes to be served, and shows [Children.Finalize] how a parent was deleted.
+// Pass it to WatchesRawSource in place of Owns. It needs an Operator from [New].
 func (c *Children) Source() source.Source { return childSource{c} }
 
 type childSource struct{ children *Children }
@@ -37,6 +37,10 @@ func (s childSource) Start(ctx context.Context, q queue) error {
 	case <-op.started:
 	case <-ctx.Done():
 		return nil
+	}
+	// The parents may be another cluster's, and their children must still be watched.
+	if err := s.children.deletions.follow(ctx, op.manager.GetCache(), s.children.example); err != nil {
+		op.manager.GetLogger().Error(err, "cannot watch for orphaning deletes", "kind", s.children.parent.Kind)
 	}
 	enqueue := func(child any) { s.enqueueParent(q, child.(object.Object)) }
 	stop := op.watch.Load().Subscribe(mirror.EverySet, &mirror.Subscriber{

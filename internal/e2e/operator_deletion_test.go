@@ -83,3 +83,22 @@ func TestOperatorWhenTheParentIsDeleted(t *testing.T) {
 		})
 	}
 }
+
+// The binding can have no reference, so nothing on it shows the collector's work.
+func TestOperatorSparesAnOrphanThatNeverHadAReference(t *testing.T) {
+	needControllers(t)
+	r := newStoreRig(t)
+	only := func() []client.Object { return []client.Object{r.binding()} }
+	r.runController(only)
+	r.awaitAll(only())
+	release := r.holdWatches()
+	r.orphan()
+	require.NoError(t, r.client.Get(t.Context(), client.ObjectKeyFromObject(r.parent), r.parent))
+	release()
+
+	done, err := r.children.Finalize(t.Context(), r.parent)
+	require.NoError(t, err)
+	require.True(t, done)
+	r.awaitGone(r.parent)
+	r.Live(t, r.binding())
+}
