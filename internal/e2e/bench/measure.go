@@ -5,6 +5,7 @@ import (
 	"context"
 	"fmt"
 	"runtime"
+	"runtime/debug"
 	"runtime/pprof"
 	"slices"
 	"strings"
@@ -112,17 +113,28 @@ func (s *runner) race(work string, contenders ...contender) []timing {
 	return timings
 }
 
-// batchSize warms a contender up, and returns how many runs take at least that long.
+// batchSize warms a contender up, and returns how many runs take at least that long and
+// include some garbage collections. With fewer, a turn's time depends on where one falls.
 func (s *runner) batchSize(c contender, least time.Duration) int {
+	const collections, longEnough = 3, 100 * time.Millisecond
 	if c.before != nil {
 		return 1
 	}
 	c.sample(s.ctx, 1) // the first run may wait for a cache
-	size := 1
-	for c.sample(s.ctx, size).wall < least {
-		size *= 2
+	for size := 1; ; size *= 2 {
+		before := collectionsSoFar()
+		took := c.sample(s.ctx, size).wall
+		collected := collectionsSoFar()-before >= collections
+		if took >= least && (collected || took >= longEnough) {
+			return size
+		}
 	}
-	return size
+}
+
+func collectionsSoFar() int64 {
+	var stats debug.GCStats
+	debug.ReadGCStats(&stats)
+	return stats.NumGC
 }
 
 // outclassed reports whether a peer is so slow, and so far behind another, that
