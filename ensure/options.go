@@ -1,6 +1,7 @@
 package ensure
 
 import (
+	"errors"
 	"fmt"
 	"time"
 
@@ -151,6 +152,9 @@ func ReadyWhen[T Object](isReady func(T) (bool, error)) Option {
 	return newOption(func(o *option.Settings) {
 		o.Ready = check
 		o.ReadyType = object.New[T]()
+		if isReady == nil {
+			o.Invalid = errors.New("the check of ReadyWhen is nil")
+		}
 	})
 }
 

@@ -3,11 +3,7 @@ package bundle
 import (
 	"context"
 	"crypto/rand"
-	"encoding/json"
 	"fmt"
-
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/kubekeep/kubekeep/internal/apply"
 	"github.com/kubekeep/kubekeep/internal/kinds"
@@ -67,12 +63,8 @@ func (in *install) mark(ctx context.Context, m *member) error {
 }
 
 func (op *operation) patchMetadata(ctx context.Context, m *member, manager string, metadata map[string]any) error {
-	patch, err := json.Marshal(map[string]any{"metadata": metadata})
-	if err != nil {
-		return err
-	}
 	client := op.client(m.place, resource.Typed)
-	patched, err := client.Patch(ctx, m.name(), types.MergePatchType, patch, metav1.PatchOptions{FieldManager: manager})
+	patched, err := remote.PatchMetadata(ctx, client, m.name(), manager, metadata)
 	if err == nil {
 		m.live = patched
 	}

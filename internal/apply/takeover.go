@@ -2,14 +2,12 @@ package apply
 
 import (
 	"context"
-	"encoding/json"
 	"fmt"
 	"slices"
 	"strings"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/sets"
 	"sigs.k8s.io/structured-merge-diff/v6/fieldpath"
 
@@ -49,14 +47,10 @@ func (j *Job) yetToTakeOver(live object.Object) []string {
 // noteTakeOver records that TakeOver has found nothing to take on an object that is in sync.
 func (j *Job) noteTakeOver(ctx context.Context, live object.Object) (Outcome, error) {
 	owner := j.Body.owner.ofNotes()
-	patch, err := json.Marshal(map[string]metav1.ObjectMeta{"metadata": {
-		ResourceVersion: live.GetResourceVersion(),
-		Annotations:     map[string]string{owner.digestKey: strings.Join(j.takeOverNotes(), ".")},
-	}})
-	if err != nil {
-		return Outcome{}, err
-	}
-	noted, err := j.writer(live).Patch(ctx, j.Body.Ref.Name, types.MergePatchType, patch, metav1.PatchOptions{FieldManager: owner.name})
+	noted, err := remote.PatchMetadata(ctx, j.writer(live), j.Body.Ref.Name, owner.name, map[string]any{
+		"resourceVersion": live.GetResourceVersion(),
+		"annotations":     map[string]string{owner.digestKey: strings.Join(j.takeOverNotes(), ".")},
+	})
 	if apierrors.IsConflict(err) || remote.IsAbsent(err, j.Body.Ref.Name) {
 		err = raced{err}
 	}

@@ -4,6 +4,7 @@ package remote
 
 import (
 	"context"
+	"encoding/json"
 	"errors"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
@@ -56,3 +57,13 @@ func NeedingManagers(ctx context.Context) context.Context {
 
 // NeedsManagers reports whether ctx is so marked.
 func NeedsManagers(ctx context.Context) bool { return ctx.Value(managersKey{}) != nil }
+
+// PatchMetadata merges these fields into an object's metadata. A uid or a resourceVersion
+// among them is a precondition.
+func PatchMetadata(ctx context.Context, c Client, name, manager string, metadata map[string]any) (object.Object, error) {
+	patch, err := json.Marshal(map[string]any{"metadata": metadata})
+	if err != nil {
+		return nil, err
+	}
+	return c.Patch(ctx, name, types.MergePatchType, patch, metav1.PatchOptions{FieldManager: manager})
+}

@@ -39,6 +39,13 @@ func TestADesiredTreeDecodesToTheObjectItCameFrom(t *testing.T) {
 	}
 }
 
+func TestCloneAsJSONGivesWhatDecodingWould(t *testing.T) {
+	root := map[string]any{"bytes": []byte("ab"), "list": []any{json.RawMessage(`{"a":1}`), nil, int64(2), 0.5, true, "s"}}
+	encoded, err := tree.Encode(root)
+	require.NoError(t, err)
+	require.Equal(t, parse(t, string(encoded)), tree.CloneAsJSON(root))
+}
+
 func TestOnlyZeroStructsThatMayBeOmittedAreDropped(t *testing.T) {
 	var service runtime.Object = &corev1.Service{Spec: corev1.ServiceSpec{
 		Ports: []corev1.ServicePort{{}}, SessionAffinityConfig: &corev1.SessionAffinityConfig{}, Selector: map[string]string{"k": ""},

@@ -77,13 +77,16 @@ func Clone[T any](root T) T {
 	return clone(root, func(leaf any) any { return leaf })
 }
 
-// CloneAsJSON is [Clone], with bytes as the text that JSON has for them.
+// CloneAsJSON is [Clone], with what decoding would give in place of each leaf that has no
+// JSON type, such as bytes. One that cannot be encoded becomes nil.
 func CloneAsJSON(root map[string]any) map[string]any {
 	return clone(root, func(leaf any) any {
-		if data, isBytes := leaf.([]byte); isBytes {
-			return base64.StdEncoding.EncodeToString(data)
+		switch leaf.(type) {
+		case string, bool, int64, float64:
+			return leaf
 		}
-		return leaf
+		decoded, _ := viaJSON(leaf)
+		return decoded
 	})
 }
 
