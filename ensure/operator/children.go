@@ -125,13 +125,13 @@ func (c *Children) Finalize(ctx context.Context, parent client.Object, opts ...b
 	if err := c.check(parent); err != nil {
 		return false, c.wrap("finalize", parent, err)
 	}
-	orphaning, err := c.deletions.wasOrphaning(ctx, parent)
-	if err != nil || orphaning {
-		return orphaning, c.wrap("finalize", parent, err)
-	}
 	c.reconciled.Add(client.ObjectKeyFromObject(parent), struct{}{})
-	report, done, err := c.keeper.Finalize(ctx, parent, c.withDefaults(opts))
-	c.op.metrics.countAll(report)
+	done, err = c.deletions.wasOrphaning(ctx, parent)
+	if err == nil && !done {
+		var report bundle.Report
+		report, done, err = c.keeper.Finalize(ctx, parent, c.withDefaults(opts))
+		c.op.metrics.countAll(report)
+	}
 	if done {
 		c.reconciled.Remove(client.ObjectKeyFromObject(parent))
 	}

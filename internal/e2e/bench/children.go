@@ -3,13 +3,17 @@ package main
 import (
 	"context"
 	"fmt"
+	"net/http"
 	"sync/atomic"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/client-go/kubernetes/scheme"
 	"k8s.io/client-go/rest"
+	"k8s.io/client-go/tools/events"
 	"sigs.k8s.io/controller-runtime/pkg/cache"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/controller/controllerutil"
@@ -100,6 +104,39 @@ func (f *writingFleet) pass(wantWrites int) {
 	expect(int(f.writes.Load()-before), wantWrites)
 }
 
+// bareFleetInstall sends an apply and an Event for each child of a new fleet.
+func (s *runner) bareFleetInstall(recorder events.EventRecorder) contender {
+	bare := s.bare(s.plane().Config)
+	var parents []client.Object
+	var children []*unstructured.Unstructured
+	var applies []*http.Request
+	prepare := func() {
+		namespace := s.namespace()
+		parents = nil
+		children = nil
+		for i := range fleetSize {
+			parent := parentOf(namespace, i)
+			for _, child := range buildChildren(namespace, parentName(i)) {
+				check(controllerutil.SetControllerReference(parent, child, scheme.Scheme))
+				parents = append(parents, parent)
+				children = append(children, asManifest(child))
+			}
+		}
+		applies = bare.applies(children)
+		time.Sleep(catchUp)
+	}
+	return contender{name: bareName, reference: true, before: prepare, run: func() {
+		batch.Each(len(applies), batch.DefaultWidth, func(i int) {
+			discard(bare.client.Do(applies[i]))
+			recordWrite(recorder, parents[i], children[i])
+		})
+	}}
+}
+
+func recordWrite(recorder events.EventRecorder, parent, child client.Object) {
+	recorder.Eventf(parent, child, corev1.EventTypeNormal, "Written", "Ensure", "%s written", child.GetName())
+}
+
 // benchChildrenWrites has the peer record an Event for each write, as Children does.
 func benchChildrenWrites(s *runner) {
 	const install, change = "Children, first install", "Children, 10% changed"
@@ -119,7 +156,7 @@ func benchChildrenWrites(s *runner) {
 	peer := &writingFleet{name: "CreateOrUpdate, label-filtered cache, with Events", keep: func(parent client.Object, objects []client.Object) int {
 		changed := createOrUpdateAll(ctx, mgr.GetClient(), parent, objects)
 		for _, child := range changed {
-			recorder.Eventf(parent, child, corev1.EventTypeNormal, "Written", "Ensure", "%s written", child.GetName())
+			recordWrite(recorder, parent, child)
 		}
 		return len(changed)
 	}}
@@ -128,7 +165,7 @@ func benchChildrenWrites(s *runner) {
 	peer.keep(parentOf(warmUp, 1), buildChildren(warmUp, parentName(1)))
 
 	all := fleetSize * len(buildChildren("", ""))
-	compare := func(work string, writes int, prepare func(*writingFleet)) {
+	compare := func(work string, writes int, prepare func(*writingFleet), references ...contender) {
 		turn := func(f *writingFleet) contender {
 			return contender{name: f.name, run: func() { f.pass(writes) }, before: func() {
 				prepare(f)
@@ -136,10 +173,10 @@ func benchChildrenWrites(s *runner) {
 			}}
 		}
 		extraBefore := requests.requests.Load() - ours.writes.Load()
-		s.compare(work, 0.8, turn(ours), turn(peer))
+		s.compare(work, 0.8, append([]contender{turn(ours), turn(peer)}, references...)...)
 		extra := requests.requests.Load() - ours.writes.Load() - extraBefore
 		s.noteRequests(extra)
 	}
-	compare(install, all, func(f *writingFleet) { f.namespace = s.namespace() })
+	compare(install, all, func(f *writingFleet) { f.namespace = s.namespace() }, s.bareFleetInstall(recorder))
 	compare(change, all/10, func(f *writingFleet) { f.revision++ })
 }
