@@ -43,6 +43,8 @@ type claim struct {
 	token, earlier string
 	// stopRenewing is nil unless the claim is held. It returns the parent as it is by now.
 	stopRenewing func() record
+	// forgetting is set if the parent has forgotten runs ahead of the call's deletes.
+	forgetting *forgetting
 }
 
 func (c *claim) held() bool { return c.stopRenewing != nil }
@@ -142,6 +144,7 @@ func (op *operation) withdraw(ctx context.Context, token, earlier string) {
 		_, _ = op.amend(ctx, r, token, func(r *record) { // if this fails too, the claim expires
 			r.claim = ""
 			r.revision = earlier
+			op.claim.forgetting.takeBack(r)
 		})
 	}
 }
@@ -210,15 +213,21 @@ func (op *operation) release(ctx context.Context, change func(*record)) error {
 	ctx, cancel := closing(ctx)
 	defer cancel()
 	wrote := c.fence.wrote.Swap(false)
+	forgetting := c.forgetting
+	c.forgetting = nil
 	var intended record
 	released, err := op.amend(ctx, latest, c.token, func(r *record) {
 		if wrote {
 			r.waiter = ""
 		} else {
 			r.revision = c.earlier
+			forgetting.takeBack(r)
 		}
 		if op.atRelease != nil {
 			op.atRelease(r)
+		}
+		if wrote {
+			forgetting.repeat(r)
 		}
 		if change != nil {
 			change(r)

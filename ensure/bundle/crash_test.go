@@ -15,6 +15,7 @@ import (
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 
+	"github.com/kubekeep/kubekeep/ensure"
 	"github.com/kubekeep/kubekeep/ensure/bundle"
 	"github.com/kubekeep/kubekeep/ensure/ensuretest"
 	"github.com/kubekeep/kubekeep/internal/kinds"
@@ -102,9 +103,9 @@ func (w *workers) advance(live *unstructured.Unstructured) (expired bool) {
 // neverCrash is the number of no request.
 const neverCrash = 0
 
-// install runs a new process, which dies once the server has got the request of that number.
+// run runs a new process, which dies once the server has got the request of that number.
 // That is also a death before the next. It reports whether the call came to its end.
-func (w *workers) install(version string, crashAt int) (survived bool) {
+func (w *workers) run(crashAt int, call func(context.Context, *bundle.Cluster) error) (survived bool) {
 	ctx, kill := context.WithTimeout(w.t.Context(), 5*time.Minute)
 	defer kill()
 	var mu sync.Mutex
@@ -126,12 +127,51 @@ func (w *workers) install(version string, crashAt int) (survived bool) {
 		_ = send() // nobody is left to read the reply
 		return io.ErrUnexpectedEOF
 	}}
-	_, _, err := bundle.Ensure(ctx, bundle.NewCluster(process, w.cluster.Mapper), simulatedID, orderedRelease(version),
-		contract.InWaves("fill"), bundle.Prune(), bundle.WaitReady(), bundle.Concurrency(1))
+	err := call(ctx, bundle.NewCluster(process, w.cluster.Mapper))
 	if !dead {
 		require.NoError(w.t, err)
 	}
 	return !dead
+}
+
+func ensureInOrder(ctx context.Context, cluster *bundle.Cluster, objects contract.Objects) (ensure.Cleanup, error) {
+	_, cleanup, err := bundle.Ensure(ctx, cluster, simulatedID, objects,
+		contract.InWaves("fill"), bundle.Prune(), bundle.WaitReady(), bundle.Concurrency(1))
+	return cleanup, err
+}
+
+func (w *workers) ensure(objects contract.Objects, crashAt int) (survived bool) {
+	return w.run(crashAt, func(ctx context.Context, cluster *bundle.Cluster) error {
+		_, err := ensureInOrder(ctx, cluster, objects)
+		return err
+	})
+}
+
+func (w *workers) install(version string, crashAt int) (survived bool) {
+	return w.ensure(orderedRelease(version), crashAt)
+}
+
+// assertSettled makes one more call, which must write nothing.
+func (w *workers) assertSettled(version string, crashAt int) {
+	w.cluster.ClearWrites()
+	w.install(version, neverCrash)
+	for _, write := range w.cluster.Writes() {
+		assert.Equal(w.t, "delete jobs", write.Verb+" "+write.Resource, "only an expiry may follow a crash at request %d", crashAt)
+	}
+}
+
+// atEveryRequest tries each crash on a new cluster, until the call survives. It must make
+// more requests than least.
+func atEveryRequest(t *testing.T, least int, try func(w *workers, crashAt int) (survived bool)) {
+	request := 0
+	for survived := false; !survived && !t.Failed(); {
+		request++
+		synctest.Test(t, func(t *testing.T) {
+			survived = try(&workers{t: t, cluster: ensuretest.New(), work: map[string]*work{}}, request)
+		})
+	}
+	require.Greater(t, request, least)
+	t.Log(request-1, "requests")
 }
 
 // oneAfterAnother is the log of work that ran once each, with no overlap.
@@ -148,32 +188,20 @@ func TestOneMoreCallFinishesAfterACrashAtAnyRequest(t *testing.T) {
 		"upgrade": {[]string{"1"}, oneAfterAnother("backup", "migrate", "operator", "fill", "notify")},
 	} {
 		t.Run(name, func(t *testing.T) {
-			request := 0
-			for survived := false; !survived && !t.Failed(); {
-				request++
-				synctest.Test(t, func(t *testing.T) { survived = crashAndRecover(t, test.before, request, test.want) })
-			}
-			require.Greater(t, request, 30)
-			t.Log(request-1, "requests")
+			atEveryRequest(t, 30, func(w *workers, crashAt int) bool { return w.crashAndRecover(test.before, crashAt, test.want) })
 		})
 	}
 }
 
-func crashAndRecover(t *testing.T, before []string, crashAt int, want []string) (survived bool) {
-	w := &workers{t: t, cluster: ensuretest.New(), work: map[string]*work{}}
+func (w *workers) crashAndRecover(before []string, crashAt int, want []string) (survived bool) {
 	for _, version := range before {
 		w.install(version, neverCrash)
 	}
 	w.log = nil
 	survived = w.install("2", crashAt)
 	w.install("2", neverCrash)
-	assert.Equal(t, want, w.log, "a crash at request %d", crashAt)
-	backend(w.cluster).Gone(t, contract.Secret("only-1"))
-
-	w.cluster.ClearWrites()
-	w.install("2", neverCrash)
-	for _, write := range w.cluster.Writes() {
-		assert.Equal(t, "delete jobs", write.Verb+" "+write.Resource, "only an expiry may follow a crash at request %d", crashAt)
-	}
+	assert.Equal(w.t, want, w.log, "a crash at request %d", crashAt)
+	backend(w.cluster).Gone(w.t, contract.Secret("only-1"))
+	w.assertSettled("2", crashAt)
 	return survived
 }

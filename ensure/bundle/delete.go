@@ -20,6 +20,9 @@ import (
 // operator can still finalize them. What holds data, is marked to be kept or is no
 // longer the bundle's own is reported as [Kept]. The parent then stays as their
 // record, for a later Delete with [AllowDataLoss] or an install over them.
+//
+// Once a Delete has begun, the next [Ensure] is a first install, even if the Delete did
+// not finish: install hooks and Jobs that run once run again.
 func Delete(ctx context.Context, cluster *Cluster, id ID, opts ...Option) (Report, error) {
 	op, err := newOperation(cluster, id, opts)
 	if err == nil {
@@ -90,6 +93,10 @@ func (un *uninstall) start(ctx context.Context) error {
 	}
 	next := un.record
 	next.places = un.places
+	un.claim.forgetting = nil
+	if !next.deleted {
+		next = un.forgetIn(next, startingOver(un.tasksToDelete()))
+	}
 	err := un.takeClaim(ctx, next)
 	noNamespace := apierrors.IsNotFound(err) || apierrors.HasStatusCause(err, corev1.NamespaceTerminatingCause)
 	if noNamespace && !next.exists() { // no other call can claim the bundle either

@@ -70,6 +70,11 @@ func (in *install) planRuns() {
 		in.installing = startsInstall || in.record.installing
 		in.skipsUpgradeHooks = isNew || in.installing
 	}
+	if in.options.dryRun {
+		for _, m := range filter(in.located, in.isLeftover) {
+			m.assumeGone()
+		}
+	}
 	for _, m := range hooks {
 		m.wave = m.hook.wave(in.installing)
 	}
@@ -171,6 +176,8 @@ func (m *member) dependsOnRead() bool { return m.leftAlone || m.isRerunnable() }
 // stateOfRun returns what the parent should say of a member, given what it says now.
 func (in *install) stateOfRun(m *member, recorded runs) string {
 	switch {
+	case recorded[m.identity()] == deleting: // the live object is of the last install
+		return deleting
 	case m.hasFailed() && in.owner().Stamped(m.live): // with any body, so that a fix runs
 		return due
 	case in.hasPresentBody(m) && m.isYetToSucceed(recorded):

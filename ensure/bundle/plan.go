@@ -237,6 +237,9 @@ func (in *install) start(ctx context.Context) error {
 	if in.options.dryRun {
 		return in.previewParent(ctx)
 	}
+	if in.record.ran.hasDeleting() {
+		return in.deleteLeftovers(ctx)
+	}
 	unguarded := !in.record.exists()
 	supersedes := in.mustSupersede()
 	if err := in.takeClaim(ctx, in.recordAtStart()); err != nil {

@@ -18,6 +18,12 @@ func (in *install) prune(ctx context.Context) error {
 	if in.claim.taken() && len(in.stale.found.unreadable()) > 0 { // the writes may have mended that
 		in.stale.refresh(ctx)
 	}
+	if in.stale.hasWork() && in.hasRunsToPrune() {
+		if err := in.reclaim(ctx); err != nil {
+			return err
+		}
+		in.forget(ctx, func(r *record) { r.ran = in.afterPrune(r.ran) })
+	}
 	if err := in.stale.remove(ctx); err != nil {
 		return in.endWith(ctx, fmt.Errorf("prune: %w", err))
 	}

@@ -11,11 +11,15 @@ import (
 )
 
 // runs is the parent's record of the members that run once. It holds for each the digest of
-// the body that it last ran with, or else [due]. It is never changed, only replaced.
+// the body that it last ran with, or else [due] or [deleting]. It is never changed, only replaced.
 type runs map[identity]string
 
-// due marks a member that is to run again, as its run has failed or was undone.
-const due = "due"
+const (
+	// due marks a member that is to run again, as its run has failed or was undone.
+	due = "due"
+	// deleting marks a task that a delete of the whole bundle has set out to remove.
+	deleting = "deleting"
+)
 
 func (r runs) with(id identity, state string) runs {
 	changed := runs{}

@@ -29,6 +29,8 @@ type undoing struct {
 	wasDeleted bool
 	// unfinished holds the run-once members that must run again if they are undone.
 	unfinished sets.Set[identity]
+	// tasks holds the members that a new install would run again.
+	tasks sets.Set[identity]
 }
 
 func (in *install) newUndoing(op *operation) *undoing {
@@ -37,6 +39,7 @@ func (in *install) newUndoing(op *operation) *undoing {
 		unsure:     placesOf(filter(in.located, func(m *member) bool { return m.outcome.Unconfirmed })),
 		recorded:   in.lost.with(in.before.places),
 		unfinished: sets.New[identity](),
+		tasks:      sets.New[identity](),
 		wasDeleted: in.before.deleted || (!in.before.exists() && len(in.lost) == 0),
 	}
 	for _, m := range in.located {
@@ -46,6 +49,9 @@ func (in *install) newUndoing(op *operation) *undoing {
 			u.created = append(u.created, created)
 			if m.runsOnce() && !m.hasSucceeded() {
 				u.unfinished.Insert(m.identity())
+			}
+			if m.isRerunnable() {
+				u.tasks.Insert(m.identity())
 			}
 		}
 	}
@@ -196,6 +202,7 @@ func (u *undoing) run(ctx context.Context) error {
 		return err
 	}
 	g := u.readMembers(ctx)
+	u.forget(ctx, u.forgettingRuns())
 	for _, at := range deleteOrder(slices.Concat(u.created, u.updated)) {
 		stage := u.undoSome(ctx, g, at.has)
 		if at.tier == customResources {
@@ -208,17 +215,27 @@ func (u *undoing) run(ctx context.Context) error {
 	remaining := g.remaining().with(u.unsure).with(u.recorded)
 	return batch.Join(err, u.release(ctx, func(r *record) {
 		r.places = remaining
-		for _, m := range u.created {
-			deletedHere := m.deleted() && m.live != nil // one that was gone has finished and expired
-			if deletedHere && u.unfinished.Has(m.identity()) {
-				r.ran = r.ran.with(m.identity(), due)
-			}
-		}
 		r.deleted = false
 		if u.wasDeleted && err == nil && len(u.unsure) == 0 {
 			r.markDeleted()
 		}
 	}))
+}
+
+// forgettingRuns returns what the parent must say before the first member is undone.
+func (u *undoing) forgettingRuns() func(*record) {
+	going := filter(u.created, func(m *member) bool { return m.live != nil && !m.kept() }) // one that is gone has finished and expired
+	hasRuns := len(u.tasks) > 0 || len(u.record.ran) > 0
+	if u.wasDeleted && hasRuns {
+		return startingOver(filter(going, func(m *member) bool { return u.tasks.Has(m.identity()) }))
+	}
+	return func(r *record) {
+		for _, m := range going {
+			if u.unfinished.Has(m.identity()) {
+				r.ran = r.ran.with(m.identity(), due)
+			}
+		}
+	}
 }
 
 // undoSome gives each member its error, and returns those that the call had created.

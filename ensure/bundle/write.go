@@ -84,7 +84,9 @@ func (in *install) markOffline(stage []*member) {
 		crd := in.crds[m.place.GroupVersionKind]
 		newSchema := crd != nil && (created(crd) || len(crd.change.Changed) > 0)
 		podNeedsThem := newFoundations && m.place.GroupKind() == kinds.Pod
-		m.job.Offline = newNamespaces.Has(m.place.Namespace) || newSchema || podNeedsThem
+		if newNamespaces.Has(m.place.Namespace) || newSchema || podNeedsThem {
+			m.job.Offline = true
+		}
 	}
 }
 

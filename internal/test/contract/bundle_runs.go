@@ -115,6 +115,26 @@ func runs() map[string]func(*testing.T, Backend) {
 			require.NoError(t, cleanup())
 			b.release(t, migrating("1"), steps{"created app"})
 		},
+		"a Job or hook runs again after a Delete that did not finish, whether or not it is still there": func(t *testing.T, b Backend) {
+			objects := Objects{
+				Hook("pre-install", Job("setup", "job:1")), Hook("pre-upgrade", Job("backup", "job:1")),
+				ConfigMap("app"), ExpiringJob("expired", "job:1"), ExpiringJob("fill", "job:1"), Secret("last"),
+			}
+			order := InWaves("last")
+			b.release(t, objects, steps{"created setup", "created app", "created expired", "created fill", "created last"}, order)
+			b.Expire(t, "expired")
+			ctx, giveUp := context.WithCancel(t.Context())
+			defer giveUp()
+			_, err := bundle.Delete(ctx, b.Bundles, b.ID(), After("last", giveUp))
+			require.ErrorIs(t, err, context.Canceled)
+			require.Len(t, b.Members(t), 3)
+
+			want := steps{"created setup", "created expired", "created fill", "created last"}
+			var previewed steps
+			b.requireNoWrite(t, objects, order, bundle.DryRun(), bundle.Concurrency(1), previewed.noting())
+			require.Equal(t, want, previewed)
+			b.release(t, objects, want, order)
+		},
 		"a Job's dry run is not its run": func(t *testing.T, b Backend) {
 			b.Install(t, migrating("1"), Summary(2, 0, 0, 0), order, bundle.For(bundle.Kind("Job"), ensure.DryRun()))
 			b.release(t, migrating("1"), steps{"created migrate"}, order)
