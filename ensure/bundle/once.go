@@ -278,6 +278,7 @@ func (in *install) replaceIfRerun(m *member, job *apply.Job) {
 		return
 	}
 	job.Settings.Recreate = true
+	job.NoWait = true // the engine would wait for the old one under the claim
 	// Otherwise it is being adopted, and is replaced only if the server refuses the update.
 	ranBefore := in.owner().Stamped(m.live) || in.record.ran[m.identity()] != ""
 	job.Replace = ranBefore || in.installing

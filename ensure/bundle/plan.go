@@ -156,6 +156,7 @@ func (in *install) checkServed(ctx context.Context) error {
 func (in *install) planOne(ctx context.Context, m *member) {
 	m.change.Action = ""
 	m.change.Err = nil
+	m.change.heldBack = ""
 	m.inSync = ""
 	if m.leftAlone {
 		m.fail(in.planLeftAlone(m))
@@ -184,6 +185,10 @@ func (in *install) planFromBody(ctx context.Context, m *member) error {
 		if err = in.stampPods(m); err == nil {
 			m.inSync, err = m.job.Settled(m.live)
 		}
+	}
+	if m.isBlockedBy(err) {
+		err = nil
+		m.mustRead = true // it may be gone by its turn
 	}
 	if err == nil && m.inSync == "" {
 		crd := in.crds[m.place.GroupVersionKind]

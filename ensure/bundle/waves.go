@@ -161,6 +161,9 @@ func (in *install) writeWave(ctx context.Context, members []*member) error {
 	if err := in.writeStages(ctx, served); err != nil {
 		return err
 	}
+	if err := in.writePutOff(ctx, served); err != nil {
+		return err
+	}
 	if err := in.writeLate(ctx, filter(members, in.isLate)); err != nil {
 		return err
 	}

@@ -104,6 +104,10 @@ func (in *install) writeStage(ctx context.Context, stage []*member) error {
 		if errors.Is(m.change.Err, ErrSuperseded) {
 			superseded.Store(true)
 		}
+		if m.isBlockedBy(m.change.Err) {
+			m.putOff()
+			return
+		}
 		if in.mayRetry(ctx, m.change.Err) {
 			return
 		}

@@ -41,6 +41,21 @@ func childWaves() map[string]func(*testing.T, Backend) {
 			b.Live(t, ConfigMap("app"))
 			b.Gone(t, Secret("old"))
 		},
+		"a hook is pending while its predecessor terminates": func(t *testing.T, b Backend) {
+			objects := func(version string) Objects { return chart("pre-install,pre-upgrade", version) }
+			b.Install(t, objects("1"), Summary(1, 0, 0, 0))
+			b.finishJob(t, "hook", objects("1"))
+			b.holdJob(t, "hook", "example.com/hold")
+			for range 2 { // the first deletes it, and the second finds it terminating
+				report := b.Install(t, objects("2"), Summary(0, 0, 0, 0))
+				pending, err := report.Changes[1].Pending()
+				require.NoError(t, err)
+				require.Contains(t, pending, "example.com/hold")
+				require.Equal(t, "Pending", report.Condition("Ready", 1).Reason)
+			}
+			b.holdJob(t, "hook")
+			b.Install(t, objects("2"), Summary(1, 0, 0, 0))
+		},
 		"a running hook holds back the prune, though the later wave needs no write": func(t *testing.T, b Backend) {
 			b.Install(t, Objects{ConfigMap("app"), Secret("old")}, Summary(2, 0, 0, 0))
 			objects := Objects{ConfigMap("app"), Hook("pre-install,pre-upgrade", Job("migrate", "job:1"))}
