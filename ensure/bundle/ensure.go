@@ -135,8 +135,8 @@ func (in *install) runOnServer(ctx context.Context) error {
 	}
 	in.intent = in.waiterDigest
 	in.atRelease = in.noteProgress
-	hasHooks := slices.ContainsFunc(in.located, func(m *member) bool { return m.hook.isHook() })
-	if hasHooks || len(in.late) > 0 || len(wavesOf(in.located)) > 1 {
+	hasRuns := slices.ContainsFunc(in.located, func(m *member) bool { return m.hook.isHook() || m.hasTTL() })
+	if hasRuns || len(in.late) > 0 || len(wavesOf(in.located)) > 1 {
 		in.bodiesDigest = in.digestBodies()
 	}
 	// This covers a panic in one of the caller's functions; the claim must not be
