@@ -8,6 +8,7 @@ import (
 	"slices"
 
 	"github.com/kubekeep/kubekeep/internal/await"
+	"github.com/kubekeep/kubekeep/internal/helmhook"
 	"github.com/kubekeep/kubekeep/internal/kinds"
 )
 
@@ -74,7 +75,7 @@ func startingOver(tasks []*member) func(*record) {
 func (un *uninstall) tasksToDelete() []*member {
 	return filter(un.gate.targets, func(m *member) bool {
 		gk := m.place.GroupKind()
-		ranAsTask := m.wave.phase != mainPhase || un.record.ran[m.identity()] != ""
+		ranAsTask := m.wave.phase != helmhook.Main || un.record.ran[m.identity()] != ""
 		return !m.kept() && ranAsTask && (gk == kinds.Job || gk == kinds.Pod)
 	})
 }

@@ -58,7 +58,7 @@ func (in *install) isMember(m *member) bool {
 
 // hasPresentBody reports whether the live object was written with the given body.
 func (in *install) hasPresentBody(m *member) bool {
-	return in.isMember(m) && in.owner().LastApplied(*m.digest, m.live)
+	return in.isMember(m) && in.owner().LastApplied(*m.digest, m.live) && !m.holdsOtherOfPair()
 }
 
 // planRuns finds whether this is an install or an upgrade, and which members to leave alone.
@@ -76,7 +76,10 @@ func (in *install) planRuns() {
 		}
 	}
 	for _, m := range hooks {
-		m.wave = m.hook.wave(in.installing)
+		if m.hook.pair != nil {
+			in.chooseFromPair(m)
+		}
+		m.wave = waveOfHook(m.hook.events, in.installing)
 	}
 	takeTurns(filter(hooks, (*member).isTask))
 	in.planRunsOf(in.located)
@@ -187,14 +190,14 @@ func (in *install) stateOfRun(m *member, recorded runs) string {
 	case m.hook.upgradeOnly() && in.skipsUpgradeHooks:
 		return m.runDigest()
 	}
-	return recorded[m.identity()]
+	return recorded[m.runKey()]
 }
 
 // isYetToSucceed reports whether a task must run again if it goes before it is seen to succeed:
 // a release must not get past a migration that someone deleted because it was stuck. One with
 // a TTL may simply have expired, so that is doubted only once a call has given up on it.
 func (m *member) isYetToSucceed(recorded runs) bool {
-	stillDue := recorded[m.identity()] == due && !m.written()
+	stillDue := recorded[m.runKey()] == due && !m.written()
 	doubted := m.holdsUpRelease && (m.failed() || !m.hasTTL())
 	return (stillDue || doubted) && m.isTask() && !m.hasSucceeded()
 }
@@ -208,7 +211,10 @@ func (in *install) withRuns(recorded runs) runs {
 			continue
 		}
 		if state := in.stateOfRun(m, recorded); state != "" {
-			next[m.identity()] = state
+			next[m.runKey()] = state
+		}
+		if m.hook.pair != nil {
+			in.noteOtherOfPair(m, next)
 		}
 	}
 	return next

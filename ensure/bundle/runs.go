@@ -32,8 +32,14 @@ func (r runs) with(id identity, state string) runs {
 func (r runs) only(members []*member) runs {
 	kept := runs{}
 	for _, m := range members {
-		if state, recorded := r[m.identity()]; recorded {
-			kept[m.identity()] = state
+		keys := []identity{m.identity()}
+		if m.hook.pair != nil {
+			keys = append(keys, m.installKey())
+		}
+		for _, key := range keys {
+			if state, recorded := r[key]; recorded {
+				kept[key] = state
+			}
 		}
 	}
 	return kept

@@ -27,8 +27,9 @@ type undoing struct {
 	// says that there was no such bundle.
 	recorded   places
 	wasDeleted bool
-	// unfinished holds the run-once members that must run again if they are undone.
-	unfinished sets.Set[identity]
+	// unfinished holds the run-once members that must run again if they are undone, each
+	// with the key of its run.
+	unfinished map[identity]identity
 	// tasks holds the members that a new install would run again.
 	tasks sets.Set[identity]
 }
@@ -38,7 +39,7 @@ func (in *install) newUndoing(op *operation) *undoing {
 		operation:  op,
 		unsure:     placesOf(filter(in.located, func(m *member) bool { return m.outcome.Unconfirmed })),
 		recorded:   in.lost.with(in.before.places),
-		unfinished: sets.New[identity](),
+		unfinished: map[identity]identity{},
 		tasks:      sets.New[identity](),
 		wasDeleted: in.before.deleted || (!in.before.exists() && len(in.lost) == 0),
 	}
@@ -48,7 +49,7 @@ func (in *install) newUndoing(op *operation) *undoing {
 			created.uid = m.outcome.Object.GetUID()
 			u.created = append(u.created, created)
 			if m.runsOnce() && !m.hasSucceeded() {
-				u.unfinished.Insert(m.identity())
+				u.unfinished[m.identity()] = m.runKey()
 			}
 			if m.isRerunnable() {
 				u.tasks.Insert(m.identity())
@@ -231,8 +232,8 @@ func (u *undoing) forgettingRuns() func(*record) {
 	}
 	return func(r *record) {
 		for _, m := range going {
-			if u.unfinished.Has(m.identity()) {
-				r.ran = r.ran.with(m.identity(), due)
+			if key, unfinished := u.unfinished[m.identity()]; unfinished {
+				r.ran = r.ran.with(key, due)
 			}
 		}
 	}

@@ -12,6 +12,7 @@ import (
 	"k8s.io/apimachinery/pkg/util/sets"
 
 	"github.com/kubekeep/kubekeep/internal/apply"
+	"github.com/kubekeep/kubekeep/internal/helmhook"
 	"github.com/kubekeep/kubekeep/internal/object"
 	"github.com/kubekeep/kubekeep/internal/tree"
 )
@@ -25,7 +26,7 @@ var errHeldBack = errors.New("an earlier wave is not ready")
 // wave is a group of members that is ready before the next is written. Its number is the
 // caller's, or a hook's weight.
 type wave struct {
-	phase  phase
+	phase  helmhook.Phase
 	number int
 	// turn orders the hook Jobs and Pods of one weight.
 	turn int
@@ -39,7 +40,7 @@ func (w wave) after(other wave) bool { return w.compare(other) > 0 }
 
 // annotations returns none for a hook, which has Helm's.
 func (w wave) annotations() []apply.Annotation {
-	if w.phase != mainPhase || w.number == 0 {
+	if w.phase != helmhook.Main || w.number == 0 {
 		return nil
 	}
 	return []apply.Annotation{{Key: waveAnnotation, Value: strconv.Itoa(w.number)}}
@@ -47,12 +48,11 @@ func (w wave) annotations() []apply.Annotation {
 
 // storedWave returns the wave that live was written in, or wave 0 if that cannot be read.
 func storedWave(live object.Object) wave {
-	annotations := live.GetAnnotations()
-	h, err := hookOf(annotations)
-	if err == nil && h.isHook() {
-		return h.wave(false)
+	h, err := helmhook.Of(live)
+	if err == nil && h.IsHook() {
+		return waveOfHook(h, false)
 	}
-	number, _ := strconv.Atoi(annotations[waveAnnotation])
+	number, _ := strconv.Atoi(live.GetAnnotations()[waveAnnotation])
 	return wave{number: number}
 }
 
@@ -78,17 +78,17 @@ func atLeastOneWave(members []*member) []wave {
 
 // placeInWave gives a member its hook and its wave, or skips a hook that is never run.
 func (in *install) placeInWave(m *member) error {
-	h, err := hookOf(annotationsOf(m.source))
+	h, err := helmhook.Of(m.source)
 	switch {
 	case err != nil:
 		return err
-	case h.never:
-		m.hook = h
+	case h.Never:
+		m.hook.never = true
 		m.skip("it is a delete, rollback or test hook")
 	case m.tier.comesFirst():
-	case h.isHook():
-		m.hook = h
-		m.wave = h.wave(false)
+	case h.IsHook():
+		m.hook.events = h
+		m.wave = waveOfHook(h, false)
 	case in.options.waveOf != nil:
 		m.wave.number = in.options.waveOf(m.source)
 	}

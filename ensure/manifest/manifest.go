@@ -7,7 +7,8 @@
 //
 // It refuses what would otherwise lose data without a word: a repeated key, a
 // repeated object, a label that is not a string. Errors name the file, the
-// document and the field.
+// document and the field. Helm's hooks may share a name where package bundle can
+// tell which is meant.
 //
 // One call reads at most 64 MiB, nested at most 500 deep, whose aliases expand
 // to at most 32 MiB (about a million values).

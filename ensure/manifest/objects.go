@@ -7,6 +7,7 @@ import (
 
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 
+	"github.com/kubekeep/kubekeep/internal/helmhook"
 	"github.com/kubekeep/kubekeep/internal/kinds"
 	"github.com/kubekeep/kubekeep/internal/object"
 	"github.com/kubekeep/kubekeep/internal/tree"
@@ -22,7 +23,7 @@ type found struct {
 func (in *input) objects() ([]*unstructured.Unstructured, error) {
 	var objects []*unstructured.Unstructured
 	var aliasBytes int64
-	places := map[object.Ref]string{}
+	byName := map[object.Ref]*helmhook.Namesakes{}
 	number := 0
 	for _, d := range in.documents {
 		if d.first {
@@ -38,15 +39,30 @@ func (in *input) objects() ([]*unstructured.Unstructured, error) {
 			return nil, fmt.Errorf("%s: %w", place, err)
 		}
 		for _, f := range results {
-			ref := object.Ref{GVK: f.object.GroupVersionKind().GroupKind().WithVersion(""), Namespace: f.object.GetNamespace(), Name: f.object.GetName()}
-			if earlier, twice := places[ref]; twice {
-				return nil, fmt.Errorf("%s%s: %s is also in %s", place, f.item, ref, earlier)
+			if err := addName(byName, f.object, place+f.item); err != nil {
+				return nil, err
 			}
-			places[ref] = place + f.item
 			objects = append(objects, f.object)
 		}
 	}
 	return objects, nil
+}
+
+// addName refuses an object that cannot share its name with an earlier one.
+func addName(byName map[object.Ref]*helmhook.Namesakes, obj *unstructured.Unstructured, place string) error {
+	gvk := obj.GroupVersionKind()
+	ref := object.Ref{GVK: gvk.GroupKind().WithVersion(""), Namespace: obj.GetNamespace(), Name: obj.GetName()}
+	if byName[ref] == nil {
+		byName[ref] = &helmhook.Namesakes{}
+	}
+	earlier, cause := byName[ref].Add(obj, gvk, place)
+	switch {
+	case cause == nil:
+		return nil
+	case errors.Is(cause, helmhook.ErrRepeated):
+		return fmt.Errorf("%s: %s is also in %s", place, ref, earlier)
+	}
+	return fmt.Errorf("%s: %s is also in %s: %w", place, ref, earlier, cause)
 }
 
 func (d document) objects(aliasBytes *int64) (results []found, err error) {
