@@ -41,6 +41,7 @@ func (in *install) prepare(ctx context.Context, objects []ensure.Object) error {
 	if err := in.locate(ctx); err != nil {
 		return err
 	}
+	in.joinNamesakes()
 	in.checkNames()
 	return in.checkLate(ctx)
 }
