@@ -38,6 +38,15 @@ func orderedRelease(version string) contract.Objects {
 	}
 }
 
+// releaseWithNamesakes has one name for its install's Job and its upgrade's, and one for their accounts.
+func releaseWithNamesakes(version string) contract.Objects {
+	return contract.Objects{
+		contract.Hook("pre-install", contract.Account("runner")), contract.Hook("post-upgrade", contract.Account("runner")),
+		contract.Hook("pre-install", contract.Job("hook", "install:"+version)), contract.Hook("post-upgrade", contract.Job("hook", "upgrade:"+version)),
+		operatorAt("app:" + version),
+	}
+}
+
 // workers stands in for the controllers of a release's workloads, and logs their work.
 type workers struct {
 	t       *testing.T
@@ -191,6 +200,18 @@ func TestOneMoreCallFinishesAfterACrashAtAnyRequest(t *testing.T) {
 			atEveryRequest(t, 30, func(w *workers, crashAt int) bool { return w.crashAndRecover(test.before, crashAt, test.want) })
 		})
 	}
+}
+
+func TestHooksOfOneNameRunOnceEachAfterACrashAtAnyRequest(t *testing.T) {
+	atEveryRequest(t, 15, func(w *workers, crashAt int) (survived bool) {
+		survived = true
+		for _, version := range []string{"1", "2"} {
+			survived = w.ensure(releaseWithNamesakes(version), crashAt) && survived
+			w.ensure(releaseWithNamesakes(version), neverCrash)
+		}
+		assert.Equal(w.t, oneAfterAnother("hook", "operator", "operator", "hook"), w.log, "a crash at request %d", crashAt)
+		return survived
+	})
 }
 
 func (w *workers) crashAndRecover(before []string, crashAt int, want []string) (survived bool) {

@@ -45,6 +45,17 @@ func TestAnIdleCallWithWavesAndHooksMakesNoRequest(t *testing.T) {
 	})
 }
 
+func TestAnIdleCallWithHooksOfOneNameMakesNoRequest(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		r := newRig(t)
+		opts := []bundle.Option{bundle.Prune(), bundle.WaitReady(), finishingWork(t, r.Backend)}
+		r.install(releaseWithNamesakes("1"), contract.Summary(3, 0, 0, 0), opts...)
+		require.Zero(t, r.install(releaseWithNamesakes("1"), contract.Summary(0, 0, 3, 0), opts...), "after the install")
+		r.install(releaseWithNamesakes("2"), contract.Summary(0, 2, 1, 0), opts...)
+		require.Zero(t, r.install(releaseWithNamesakes("2"), contract.Summary(0, 0, 3, 0), opts...), "after the upgrade")
+	})
+}
+
 func TestALaggingWatchDoesNotPassARunningJobOffAsExpired(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		r := newRig(t)

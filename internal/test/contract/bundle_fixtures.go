@@ -30,7 +30,7 @@ type Objects = []ensure.Object
 // Bundles returns every suite of package bundle.
 func Bundles() []map[string]func(*testing.T, Backend) {
 	return []map[string]func(*testing.T, Backend){
-		installs(), removals(), rivals(), keeps(), refusals(), waves(), lateKinds(), hooks(), runs(), predecessors(), adoptions(), moves(),
+		installs(), removals(), rivals(), keeps(), refusals(), waves(), lateKinds(), hooks(), runs(), predecessors(), namesakes(), adoptions(), moves(),
 	}
 }
 
