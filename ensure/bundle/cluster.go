@@ -40,6 +40,8 @@ type Cluster struct {
 	// remains holds, for bundles last seen with no parent, the places where a
 	// Delete left something.
 	remains *lru.Cache[ID, places]
+	// classes holds the StorageClasses that waits have read.
+	classes *lru.Cache[string, seenClass]
 }
 
 // maxObjects and maxBundles bound what a Cluster remembers.
@@ -58,6 +60,7 @@ func newCluster(api resource.API) *Cluster {
 		parents:   bounded.NewLRU[ID, record](maxBundles),
 		claims:    bounded.NewLRU[ID, seenClaim](maxBundles),
 		remains:   bounded.NewLRU[ID, places](maxBundles),
+		classes:   bounded.NewLRU[string, seenClass](maxBundles),
 	}
 }
 

@@ -106,7 +106,7 @@ func (in *install) awaitReady(ctx context.Context, members []*member, check func
 	}
 	waits := awaited{}
 	for _, m := range members {
-		waits.addIfNotReady(m, check(m))
+		waits.addIfNotReady(m, in.cluster.withClass(ctx, m, check(m)))
 	}
 	if err := failures(members); err != nil || len(waits) == 0 {
 		return err

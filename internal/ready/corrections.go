@@ -172,12 +172,30 @@ func volumeClaim(s subject) verdict {
 	annotations := s.live.GetAnnotations()
 	provisioning := annotations["volume.kubernetes.io/storage-provisioner"] != "" ||
 		annotations["volume.beta.kubernetes.io/storage-provisioner"] != "" || annotations["volume.kubernetes.io/selected-node"] != ""
-	leftToClass := !tree.IsEmpty(s.spec["storageClassName"]) && tree.IsEmpty(s.spec["volumeName"])
 	created := s.live.GetCreationTimestamp()
-	if leftToClass && !provisioning && !created.IsZero() && s.hasPassed(provisioningDelay, created.Time) {
+	if s.classOfClaim() != "" && !provisioning && !created.IsZero() && s.hasPassed(provisioningDelay, created.Time) {
 		return done()
 	}
 	return verdict{}
+}
+
+// classOfClaim returns the class that is to find the claim a volume, or "" if it names one itself.
+func (s subject) classOfClaim() string {
+	if !tree.IsEmpty(s.spec["volumeName"]) {
+		return ""
+	}
+	name, _ := s.spec["storageClassName"].(string)
+	return name
+}
+
+// AwaitedClass returns the StorageClass from which a PersistentVolumeClaim still awaits a
+// volume, or "". [Check] has to guess how that class binds.
+func AwaitedClass(claim object.Object) string {
+	s, err := subjectOf(claim, kinds.VolumeClaim.WithVersion("v1"))
+	if err != nil || s.status["phase"] == string(corev1.ClaimBound) || claim.GetDeletionTimestamp() != nil {
+		return ""
+	}
+	return s.classOfClaim()
 }
 
 // requiring is the correction for a kind that is ready when these conditions are true.
