@@ -174,7 +174,7 @@ func (in *install) allReady() bool {
 			return false
 		}
 		pending, err := m.line().readiness()
-		return pending != "" || err != nil
+		return pending != "" || err != nil || in.cluster.mustReadClass(m)
 	})
 }
 
