@@ -172,6 +172,8 @@ func waitingCases() map[string]func(*testing.T, *subject) {
 			s.parse(immediate)
 			s.pending("not Bound")
 		},
+		"a bundle's wait tells such a claim from one that will get no volume": claimsOfEachClass,
+		"an upgrade waits for the Job that the TTL controller is removing":    upgradeDuringExpiry,
 		"a Job at its quota is recreated, but not past it": func(t *testing.T, s *subject) {
 			quota := func(jobs string) {
 				_, err := s.try("{apiVersion: v1, kind: ResourceQuota, metadata: {name: q}, spec: {hard: {count/jobs.batch: '" + jobs + "'}}}")
