@@ -72,15 +72,25 @@ func (s stage) has(m *member) bool {
 // CRDs other people's, go while the operator that finalizes them still runs.
 func deleteOrder(members []*member) (order []stage) {
 	waves := atLeastOneWave(members)
-	lastWithResources := append(wavesOf(inTiers(members, customResources)), waves[len(waves)-1])[0]
+	ofDefinitions := waveOfDefinitions(members, waves[len(waves)-1])
 	for _, w := range slices.Backward(waves) {
 		for _, t := range []tier{webhooks, customResources, definitions, apiServices, workloads, configuration, aggregatedRoles, foundations} {
-			if t != definitions || w == lastWithResources {
+			if t != definitions || w == ofDefinitions {
 				order = append(order, stage{w, t})
 			}
 		}
 	}
 	return append(order, stage{waves[0], namespaces})
+}
+
+// waveOfDefinitions returns the wave with which the CRDs are deleted: the one that deletes
+// the last custom resources. With none, they go with the wave that is deleted first.
+func waveOfDefinitions(members []*member, deletedFirst wave) wave {
+	withResources := wavesOf(inTiers(members, customResources))
+	if len(withResources) == 0 {
+		return deletedFirst
+	}
+	return withResources[0]
 }
 
 // inTiers returns the members of these tiers, one tier after another.
