@@ -68,6 +68,8 @@ type install struct {
 	installing bool
 	// skipsUpgradeHooks means that their bodies are only recorded, as the bundle is new.
 	skipsUpgradeHooks bool
+	// settled counts the located members, from the first, that are known to need no write.
+	settled int
 	// allWritten is set once every wave is.
 	allWritten bool
 	// wanted holds the places of the located members.

@@ -83,12 +83,12 @@ func (in *install) mayRetry(ctx context.Context, err error) bool {
 	return err != nil && (strings.Contains(err.Error(), "conversion webhook for") || in.refusedByOwnAdmission(ctx, err))
 }
 
-// retryRefused gives the refused members another turn: once the webhooks are
+// retryRefused gives the refused members of a wave another turn: once the webhooks are
 // written or pruned, and again once the changed workloads are ready, if the call
 // waits for that.
-func (in *install) retryRefused(ctx context.Context) error {
+func (in *install) retryRefused(ctx context.Context, wave []*member) error {
 	refused := func() []*member {
-		return filter(in.located, func(m *member) bool { return in.mayRetry(ctx, m.change.Err) })
+		return filter(wave, func(m *member) bool { return in.mayRetry(ctx, m.change.Err) })
 	}
 	members := refused()
 	if len(members) == 0 || in.options.dryRun {

@@ -118,8 +118,9 @@ func (in *install) awaitReady(ctx context.Context, members []*member, check func
 	return failures(members)
 }
 
-func (in *install) awaitEstablished(ctx context.Context) error {
-	crds := filter(inTiers(in.located, definitions), func(m *member) bool {
+// awaitEstablished waits for the CRDs among the members. They are all in the first wave.
+func (in *install) awaitEstablished(ctx context.Context, members []*member) error {
+	crds := filter(inTiers(members, definitions), func(m *member) bool {
 		return !m.undecided() && !m.failed()
 	})
 	waits := awaited{}

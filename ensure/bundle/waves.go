@@ -132,13 +132,21 @@ func (in *install) digestBodies() string {
 	return tree.Hash(digests)
 }
 
+// hasMoreToWrite is asked for each wave. It goes on from where it last stopped, as a member
+// that needs no write stays so until the next plan.
 func (in *install) hasMoreToWrite() bool {
-	unwritten := func(m *member) bool { return m.undecided() && in.needsWrite(m) }
-	return len(in.late) > 0 || slices.ContainsFunc(in.located, unwritten)
+	for ; in.settled < len(in.located); in.settled++ {
+		m := in.located[in.settled]
+		if m.undecided() && in.needsWrite(m) {
+			return true
+		}
+	}
+	return len(in.late) > 0
 }
 
 // writeWaves does not wait for the last wave, as nothing depends on it.
 func (in *install) writeWaves(ctx context.Context) error {
+	in.settled = 0
 	groups := in.byWave()
 	last := len(groups) - 1
 	for _, members := range groups[:last] {
@@ -167,7 +175,7 @@ func (in *install) writeWave(ctx context.Context, members []*member) error {
 	if err := in.writeLate(ctx, filter(members, in.isLate)); err != nil {
 		return err
 	}
-	return in.retryRefused(ctx)
+	return in.retryRefused(ctx, members)
 }
 
 // awaitWave waits for the whole wave only if a later one has something to write. It always

@@ -47,7 +47,7 @@ func (in *install) writeStages(ctx context.Context, members []*member) error {
 			in.markOffline(stage)
 		}
 		if slices.Contains(tiers, customResources) { // the stages since the CRDs' have given them time
-			if err := in.awaitEstablished(ctx); err != nil {
+			if err := in.awaitEstablished(ctx, members); err != nil {
 				return errStageFailed
 			}
 			if !in.mayWait() {
