@@ -2,6 +2,7 @@ package e2e_test
 
 import (
 	"bytes"
+	"context"
 	"fmt"
 	"os"
 	"os/exec"
@@ -101,6 +102,17 @@ func TestBundlesOfFormatV1(t *testing.T) {
 		b.Install(t, parseAll(t, password), contract.Summary(0, 0, 1, 0), bundle.For(nil, ensure.Initial("data.password")))
 		require.Equal(t, contract.Summary(0, 0, 1, 0), v1.do(t, b, "ensure", password))
 		require.Equal(t, 1, b.Uninstall(t).Count(bundle.Kept))
+	})
+	t.Run("can be finished off by that release after a Delete that gave up", func(t *testing.T) {
+		b := newBackend(t)
+		b.Install(t, contract.Objects{contract.Secret("s"), contract.Hook("post-install", contract.Job("seed", "job:1"))}, contract.Summary(2, 0, 0, 0))
+		ctx, giveUp := context.WithCancel(t.Context())
+		defer giveUp()
+		_, err := bundle.Delete(ctx, b.Bundles, b.ID(), contract.After("seed", giveUp))
+		require.ErrorIs(t, err, context.Canceled)
+		require.Contains(t, contract.Read(t, b.ConfigMaps(), "kubekeep.app").Data["ran"], "deleting")
+		require.Equal(t, "["+b.ID().String()+"] 1", v1.do(t, b, "get", ""))
+		require.Equal(t, contract.Summary(0, 0, 0, 1), v1.do(t, b, "delete", ""))
 	})
 	t.Run("can still be read, written and deleted by that release", func(t *testing.T) {
 		b := newBackend(t)
