@@ -86,6 +86,17 @@ func hooks() map[string]func(*testing.T, Backend) {
 			require.ErrorIs(t, err, ensure.ErrFailed)
 			b.release(t, chart("post-install", "1"), steps{"created app", "created hook"})
 		},
+		"a hook for installs runs again after the rollback of an install's retry": func(t *testing.T, b Backend) {
+			objects := append(chart("post-install", "1"), Hook("pre-install", Job("first", "job:1")))
+			_, err := b.try(t, objects, "first")
+			require.ErrorIs(t, err, ensure.ErrFailed)
+			b.Expire(t, "first")
+			failLast := bundle.For(func(obj ensure.Object) bool { return obj.GetName() == "hook" },
+				ensure.ReadyWhen(func(*unstructured.Unstructured) (bool, error) { return false, ensure.ErrFailed }))
+			_, err = b.try(t, objects, "", failLast, bundle.RollbackOnError())
+			require.ErrorIs(t, err, ensure.ErrFailed)
+			b.release(t, objects, steps{"created first", "created app", "created hook"})
+		},
 		"a hook for installs that failed unseen runs with its fix": func(t *testing.T, b Backend) {
 			_, err := b.try(t, chart("post-install", "1"), "hook")
 			require.NoError(t, err, "the last wave is not awaited")
