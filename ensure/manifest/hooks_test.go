@@ -44,15 +44,15 @@ func TestHooksMayShareANameWhereThatHasOneMeaning(t *testing.T) {
 
 func TestHooksThatCannotShareANameAreToldWhy(t *testing.T) {
 	for want, objects := range map[string][]string{
-		`document 1 \(line 2\)$`:           {"v1/Secret pre-install x", "v1/Secret pre-install x"},
-		`document 2 \(line 4\)$`:           {"v1/Secret test x", "v1/Secret - x", "v1/Secret - x"},
-		`Namespace a is also in [^;]*\)$`:  {"v1/Namespace pre-install x", "v1/Namespace - x"},
-		"both would run in an install":     {"batch/v1/Job pre-install x", "batch/v1/Job post-install x"},
-		"both would run in an upgrade":     {"v1/Pod pre-upgrade x", "v1/Pod - x"},
-		"an install would write both":      {"v1/Secret pre-install x", "v1/Secret - z"},
-		"an upgrade would write both":      {"v1/Secret pre-install x", "v1/Secret pre-upgrade x", "v1/Secret post-upgrade z"},
-		"their apiVersions differ":         {"example.com/v1/Thing pre-install x", "example.com/v2/Thing pre-upgrade x"},
-		`the unknown event "post-upgarde"`: {"v1/Secret post-upgarde x", "v1/Secret pre-install x"},
+		`document 1 \(line 2\)$`:          {"v1/Secret pre-install x", "v1/Secret pre-install x"},
+		`document 2 \(line 4\)$`:          {"v1/Secret test x", "v1/Secret - x", "v1/Secret - x"},
+		`Namespace a is also in [^;]*\)$`: {"v1/Namespace pre-install x", "v1/Namespace - x"},
+		"both would run in an install":    {"batch/v1/Job pre-install x", "batch/v1/Job post-install x"},
+		"both would run in an upgrade":    {"v1/Pod pre-upgrade x", "v1/Pod - x"},
+		"an install would write both":     {"v1/Secret pre-install x", "v1/Secret - z"},
+		"an upgrade would write both":     {"v1/Secret pre-install x", "v1/Secret pre-upgrade x", "v1/Secret post-upgrade z"},
+		"their apiVersions differ":        {"example.com/v1/Thing pre-install x", "example.com/v2/Thing pre-upgrade x"},
+		`the unknown event "post-update"`: {"v1/Secret post-update x", "v1/Secret pre-install x"},
 	} {
 		_, err := manifest.Parse("chart.yaml", namesakes(objects...))
 		require.ErrorContains(t, err, " a is also in chart.yaml: document ", objects)

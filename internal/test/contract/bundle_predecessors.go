@@ -21,10 +21,11 @@ func (b Backend) holdJob(t *testing.T, name string, finalizers ...string) {
 	b.Change(t, Job(name, ""), func(u *unstructured.Unstructured) { u.SetFinalizers(finalizers) })
 }
 
-func (b Backend) startExpiring(t *testing.T, name string) {
+// startExpiring leaves the Job "migrate" terminating.
+func (b Backend) startExpiring(t *testing.T) {
 	t.Helper()
-	b.holdJob(t, name, "example.com/hold")
-	b.Expire(t, name)
+	b.holdJob(t, "migrate", "example.com/hold")
+	b.Expire(t, "migrate")
 }
 
 // blocked starts a call, and returns once that has given up its claim for a wait.
@@ -63,19 +64,19 @@ func predecessors() map[string]func(*testing.T, Backend) {
 	return map[string]func(*testing.T, Backend){
 		"a predecessor that is expiring is awaited, and holds back the next wave": func(t *testing.T, b Backend) {
 			b.release(t, migrating("1"), installed, order)
-			b.startExpiring(t, "migrate")
+			b.startExpiring(t)
 			b.releaseOnceGone(t, migrating("2"), nil, steps{"updated app"}, order)
 		},
 		"a predecessor holds up no other member of its wave": func(t *testing.T, b Backend) {
 			b.release(t, migrating("1"), steps{"created app", "created migrate"})
-			b.startExpiring(t, "migrate")
+			b.startExpiring(t)
 			b.releaseOnceGone(t, append(migrating("2"), Deployment("web")), steps{"updated app", "created web"}, nil)
 		},
 		"a predecessor that failed with the same body is awaited": func(t *testing.T, b Backend) {
 			_, err := b.try(t, migrating("1"), "migrate", order)
 			require.ErrorIs(t, err, ensure.ErrFailed)
 			b.Install(t, Objects{Secret("clears-the-waiter")}, Summary(1, 0, 0, 0))
-			b.startExpiring(t, "migrate")
+			b.startExpiring(t)
 			b.releaseOnceGone(t, migrating("1"), nil, steps{"created app"}, order)
 		},
 		"a predecessor that the call itself deletes is awaited without the claim": func(t *testing.T, b Backend) {
@@ -86,7 +87,7 @@ func predecessors() map[string]func(*testing.T, Backend) {
 		},
 		"a predecessor that starts to expire after the read is awaited": func(t *testing.T, b Backend) {
 			b.release(t, migrating("1"), steps{"created app", "created migrate"})
-			expire := After("app", func() { b.startExpiring(t, "migrate") })
+			expire := After("app", func() { b.startExpiring(t) })
 			result := b.blocked(t, func() error {
 				_, err := b.TryInstall(t, migrating("2"), expire)
 				return err
@@ -97,7 +98,7 @@ func predecessors() map[string]func(*testing.T, Backend) {
 		},
 		"a predecessor that stays fails the call when its context ends": func(t *testing.T, b Backend) {
 			b.release(t, migrating("1"), installed, order)
-			b.startExpiring(t, "migrate")
+			b.startExpiring(t)
 			ctx, giveUp := context.WithCancel(t.Context())
 			defer giveUp()
 			var report bundle.Report
@@ -115,7 +116,7 @@ func predecessors() map[string]func(*testing.T, Backend) {
 		"a predecessor's wait ends with ErrSuperseded if another call wants what is there": func(t *testing.T, b Backend) {
 			job := func(image string) Objects { return Objects{ExpiringJob("migrate", image)} }
 			b.release(t, job("job:1"), steps{"created migrate"})
-			b.startExpiring(t, "migrate")
+			b.startExpiring(t)
 			result := b.blocked(t, func() error {
 				_, err := b.TryInstall(t, job("job:2"))
 				return err
@@ -127,7 +128,7 @@ func predecessors() map[string]func(*testing.T, Backend) {
 		},
 		"a predecessor is not awaited in a dry run": func(t *testing.T, b Backend) {
 			b.release(t, migrating("1"), installed, order)
-			b.startExpiring(t, "migrate")
+			b.startExpiring(t)
 			require.Equal(t, Summary(1, 1, 0, 0), b.requireNoWrite(t, migrating("2"), order, bundle.DryRun()).Summary())
 		},
 	}
