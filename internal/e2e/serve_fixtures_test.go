@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"io"
 	"log"
+	"math/rand/v2"
 	"net"
 	"net/http"
 	"slices"
@@ -43,6 +44,9 @@ type kubeProxy struct {
 	mu        sync.Mutex
 	endpoints []string
 	turn      int
+	// random picks any endpoint instead, as kube-proxy does in its default mode.
+	random  bool
+	dialing func()
 }
 
 func (p *kubeProxy) add(endpoint string) {
@@ -57,13 +61,26 @@ func (p *kubeProxy) remove(endpoint string) {
 	p.endpoints = slices.DeleteFunc(p.endpoints, func(e string) bool { return e == endpoint })
 }
 
+// onDial has f called for each new connection.
+func (p *kubeProxy) onDial(f func()) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.dialing = f
+}
+
 func (p *kubeProxy) dial() (net.Conn, error) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	if len(p.endpoints) == 0 {
 		return nil, errors.New("no endpoints")
 	}
+	if p.dialing != nil {
+		p.dialing()
+	}
 	p.turn++
+	if p.random {
+		p.turn = rand.IntN(len(p.endpoints))
+	}
 	return net.Dial("tcp", p.endpoints[p.turn%len(p.endpoints)])
 }
 
@@ -154,10 +171,12 @@ func (s *hookSite) checkMutation() error {
 	return err
 }
 
+var errNotValidated = errors.New("a request was not validated")
+
 func (s *hookSite) checkReviews() error {
 	_, err := s.tryCreate("unwanted")
 	if err == nil {
-		return errors.New("a request was not validated")
+		return errNotValidated
 	}
 	if !strings.Contains(err.Error(), "not today") {
 		return err
@@ -242,11 +261,18 @@ func byServeAndStart(t *testing.T, test func(*testing.T, hookRunner)) {
 	t.Run("Start", func(t *testing.T) { test(t, byStart) })
 }
 
-func (s *hookSite) startPod(runner hookRunner, config admission.ServerConfig) hookPod {
+// startUnreadyPod leaves the pod out of the Service's endpoints.
+func (s *hookSite) startUnreadyPod(runner hookRunner, config admission.ServerConfig) hookPod {
 	s.t.Helper()
 	pod, err := runner(s, config)
 	require.NoError(s.t, err)
 	stopAtEnd(s.t, pod)
+	return pod
+}
+
+func (s *hookSite) startPod(runner hookRunner, config admission.ServerConfig) hookPod {
+	s.t.Helper()
+	pod := s.startUnreadyPod(runner, config)
 	s.proxy.add(pod.endpoint)
 	return pod
 }

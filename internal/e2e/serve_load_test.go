@@ -52,6 +52,12 @@ func (s *hookSite) rollOut(pods []hookPod, start func() hookPod, moreLoad func()
 	}
 }
 
+func killAll(pods []hookPod) {
+	for _, pod := range pods {
+		pod.Kill() // so that they drain together
+	}
+}
+
 func TestServeMissesNothingInARollingUpdateARollbackAndARotation(t *testing.T) {
 	s := newHookSite(t, injectionGrant("apiextensions.k8s.io", "customresourcedefinitions"))
 	s.drain = 1500 * time.Millisecond
@@ -75,9 +81,7 @@ func TestServeMissesNothingInARollingUpdateARollbackAndARotation(t *testing.T) {
 		until(t, func() bool { return !bytes.Contains(s.mutating().Webhooks[0].ClientConfig.CABundle, oldCA) })
 		moreLoad()
 	})
-	for _, pod := range pods {
-		pod.Kill() // so that they drain together
-	}
+	killAll(pods)
 }
 
 func TestTwoWebhooksOnOneMuxMissNothingInARollingUpdate(t *testing.T) {
@@ -88,7 +92,5 @@ func TestTwoWebhooksOnOneMuxMissNothingInARollingUpdate(t *testing.T) {
 	underLoad(t, s.checkReviews, func(moreLoad func()) {
 		s.rollOut(pods, func() hookPod { return start(1) }, moreLoad)
 	})
-	for _, pod := range pods {
-		pod.Kill() // so that they drain together
-	}
+	killAll(pods)
 }

@@ -45,12 +45,13 @@ func (c Config) entries() []registrationv1.MutatingWebhook {
 	}
 	entries := []registrationv1.MutatingWebhook{main}
 	if c.Probe {
-		entries = append(entries, c.probeEntry(main))
+		entries = append(entries, c.probeEntry(main, c.probeLabels()))
 	}
 	return entries
 }
 
-func (c Config) probeEntry(main registrationv1.MutatingWebhook) registrationv1.MutatingWebhook {
+// probeEntry matches only the creation of a Lease with these labels.
+func (c Config) probeEntry(main registrationv1.MutatingWebhook, set labels.Set) registrationv1.MutatingWebhook {
 	return registrationv1.MutatingWebhook{
 		Name:                    c.Name + probeSuffix,
 		ClientConfig:            c.clientConfig(c.probePath()),
@@ -58,7 +59,7 @@ func (c Config) probeEntry(main registrationv1.MutatingWebhook) registrationv1.M
 		FailurePolicy:           new(registrationv1.Fail),
 		SideEffects:             new(registrationv1.SideEffectClassNone),
 		TimeoutSeconds:          main.TimeoutSeconds,
-		ObjectSelector:          &metav1.LabelSelector{MatchLabels: c.probeLabels()},
+		ObjectSelector:          &metav1.LabelSelector{MatchLabels: set},
 		Rules: []registrationv1.RuleWithOperations{{
 			Operations: []registrationv1.OperationType{registrationv1.Create},
 			Rule:       registrationv1.Rule{APIGroups: []string{coordinationv1.GroupName}, APIVersions: []string{"v1"}, Resources: []string{"leases"}},
@@ -94,6 +95,17 @@ func (c Config) server() string { return serverOf(c.clientConfig("/")) }
 
 // hostOf takes the port off a server's name.
 func hostOf(server string) string { return (&url.URL{Host: server}).Hostname() }
+
+func pathOf(client registrationv1.WebhookClientConfig) string {
+	if client.Service != nil {
+		return ptr.Deref(client.Service.Path, "")
+	}
+	address, err := url.Parse(ptr.Deref(client.URL, ""))
+	if err != nil {
+		return ""
+	}
+	return address.Path
+}
 
 func serverOf(client registrationv1.WebhookClientConfig) string {
 	if service := client.Service; service != nil {

@@ -30,6 +30,9 @@ func (w *Webhook) join(ctx context.Context, c *lifecycle.Catacomb) error {
 		return err
 	}
 	w.first.Store(ownEntry(live) == nil)
+	if err := w.beginPending(ctx, c, live); err != nil {
+		return err
+	}
 	overtaken := func(err error) bool { return apierrors.IsNotFound(err) || apierrors.IsConflict(err) }
 	err = retry.OnError(retry.DefaultRetry, overtaken, func() error {
 		if err := w.repair(ctx, true); err != nil {
@@ -59,6 +62,9 @@ func (w *Webhook) repair(ctx context.Context, joining bool) error {
 	if w.installedElsewhere(live) {
 		return fmt.Errorf("%w: replicas in the namespace %s have registered it; choose another Name, or Unregister theirs", ensure.ErrNotOwned, installedIn(live))
 	}
+	if err := w.checkPending(ctx, live, joining); err != nil {
+		return err
+	}
 	// Missing entries are put back whoever is newest, as that replica may have crashed.
 	if !joining && ownEntry(live) != nil {
 		if superseded, err := w.roster.superseded(ctx); superseded || err != nil {
@@ -72,7 +78,11 @@ func (w *Webhook) repair(ctx context.Context, joining bool) error {
 	if stale != nil && (joining || ownEntry(live) != nil) {
 		return stale
 	}
-	if err := w.registry.register(ctx, w.desired(bundle, live), live); err != nil {
+	register := w.registry.register
+	if w.pending.Load() {
+		register = w.registerPending
+	}
+	if err := register(ctx, w.desired(bundle, live), live); err != nil {
 		return errors.Join(err, stale)
 	}
 	w.publisher.found(bundle)
@@ -113,6 +123,11 @@ func (w *Webhook) keep(ctx context.Context, c *lifecycle.Catacomb) (err error) {
 	}
 	if err := w.keeper.WaitReady(ctx); err != nil {
 		return err
+	}
+	if w.pending.Load() {
+		if err := c.Go("probe "+w.config.Name, w.probeWhilePending); err != nil {
+			return err
+		}
 	}
 	return c.Go("lease "+w.config.Name, w.keepLease)
 }

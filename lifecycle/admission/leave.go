@@ -4,11 +4,11 @@ import (
 	"context"
 	"errors"
 	"slices"
+	"sync"
 	"time"
 
 	registrationv1 "k8s.io/api/admissionregistration/v1"
 	"k8s.io/client-go/util/retry"
-	"k8s.io/utils/ptr"
 
 	"github.com/kubekeep/kubekeep/internal/batch"
 )
@@ -23,8 +23,9 @@ func leaveAndDrain(ctx context.Context, drain time.Duration, webhooks ...*Webhoo
 	since := time.Now()
 	ctx, cancel := context.WithTimeout(ctx, leaveTimeout)
 	defer cancel()
+	hasPending := sync.OnceValues(func() (bool, error) { return webhooks[0].install.hasPending(ctx) })
 	errs := make([]error, len(webhooks))
-	batch.Each(len(webhooks), len(webhooks), func(i int) { errs[i] = webhooks[i].leave(ctx) })
+	batch.Each(len(webhooks), len(webhooks), func(i int) { errs[i] = webhooks[i].leave(ctx, hasPending) })
 	if slices.ContainsFunc(webhooks, func(w *Webhook) bool { return w.unregistered.Load() }) {
 		since = time.Now()
 	}
@@ -38,7 +39,7 @@ func leaveAndDrain(ctx context.Context, drain time.Duration, webhooks ...*Webhoo
 
 // leave gives up the Lease first, so that of replicas that stop together, one
 // finds itself the last.
-func (w *Webhook) leave(ctx context.Context) error {
+func (w *Webhook) leave(ctx context.Context, hasPending func() (bool, error)) error {
 	w.leaving.Store(true)
 	if err := w.roster.leave(ctx); err != nil {
 		return err
@@ -50,18 +51,21 @@ func (w *Webhook) leave(ctx context.Context) error {
 	if afterOutage || foundItThere {
 		return nil
 	}
-	return retry.RetryOnConflict(retry.DefaultBackoff, func() error { return w.unregisterIfLast(ctx) })
+	return retry.RetryOnConflict(retry.DefaultBackoff, func() error { return w.unregisterIfLast(ctx, hasPending) })
 }
 
-func (w *Webhook) unregisterIfLast(ctx context.Context) error {
+func (w *Webhook) unregisterIfLast(ctx context.Context, hasPending func() (bool, error)) error {
 	live, err := w.registry.read(ctx, w.config.Name)
-	if ownEntry(live) == nil || w.installedElsewhere(live) {
+	if anyOwnEntry(live) == nil || w.installedElsewhere(live) {
 		return err
 	}
 	if others, err := w.roster.others(ctx); len(others) > 0 || err != nil {
 		return err
 	}
-	stays := w.started.Load() && !w.config.UnregisterOnStop && w.failsClosed(live)
+	stays, err := w.stays(live, hasPending)
+	if err != nil {
+		return err
+	}
 	if stays && !w.roster.namespaceIsGoing(ctx) {
 		return w.registry.annotate(ctx, live.Name, leaveAnnotation, w.roster.own.Name)
 	}
@@ -72,8 +76,19 @@ func (w *Webhook) unregisterIfLast(ctx context.Context) error {
 	return nil
 }
 
+// stays reports whether the last replica leaves live registered.
+func (w *Webhook) stays(live *configuration, hasPending func() (bool, error)) (bool, error) {
+	if !w.started.Load() || isPending(live) {
+		return false, nil
+	}
+	if !w.config.UnregisterOnStop && w.failsClosed(live) {
+		return true, nil
+	}
+	// A pending webhook may be this one under a new name. Its replicas then remove this one.
+	return hasPending()
+}
+
 // failsClosed also heeds what is registered, which a newer release may have changed.
 func (w *Webhook) failsClosed(live *configuration) bool {
-	registered := ptr.Deref(ownEntry(live).FailurePolicy, registrationv1.Fail)
-	return w.config.FailurePolicy == registrationv1.Fail || registered == registrationv1.Fail
+	return w.config.FailurePolicy == registrationv1.Fail || policyOf(ownEntry(live)) == registrationv1.Fail
 }

@@ -7,7 +7,10 @@ import (
 	"regexp"
 	"strings"
 	"sync"
+	"sync/atomic"
+	"time"
 
+	"k8s.io/apimachinery/pkg/util/rand"
 	"k8s.io/apimachinery/pkg/util/sets"
 	"k8s.io/apimachinery/pkg/util/validation"
 )
@@ -26,8 +29,15 @@ type ServeMux struct {
 	routes sync.Map
 	// webhooks counts the running ones that are mounted here.
 	webhooks int
-	// mounted holds each path at which a webhook has been.
-	mounted sets.Set[string]
+	// mounted holds the id of each webhook that has been here, and lastMount when one last came.
+	mounted   sets.Set[string]
+	lastMount time.Time
+	// replica is the holder of those webhooks' Leases.
+	replica string
+	// watcher is the sweeper that watches the configurations for all of them.
+	watcher atomic.Pointer[sweeper]
+
+	redirector redirector
 }
 
 type route struct{ method, path string }
@@ -58,14 +68,14 @@ func (m *ServeMux) RemoveHandler(method, path string) {
 	m.routes.Delete(route{method, path})
 }
 
-// ServeHTTP answers 404 to a request that has no handler.
+// ServeHTTP answers 404 to a request that has no handler, unless it is a call from the API
+// server. That is redirected over a new connection, as another replica may have the path.
 func (m *ServeMux) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	if h, ok := m.routes.Load(route{r.Method, r.URL.Path}); ok {
 		h.(http.Handler).ServeHTTP(w, r)
 		return
 	}
-	closeAfterReply(w) // another replica may have the path
-	http.NotFound(w, r)
+	m.redirector.ServeHTTP(w, r)
 }
 
 // closeAfterReply has the caller connect anew for its next request. The API server keeps
@@ -73,14 +83,15 @@ func (m *ServeMux) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 func closeAfterReply(w http.ResponseWriter) { w.Header().Set("Connection", "close") }
 
 // attach notes a webhook that has mounted a handler.
-func (m *ServeMux) attach(path string) {
+func (m *ServeMux) attach(id string) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	m.webhooks++
 	if m.mounted == nil {
 		m.mounted = sets.New[string]()
 	}
-	m.mounted.Insert(path)
+	m.mounted.Insert(id)
+	m.lastMount = time.Now()
 }
 
 // detach unmounts a webhook's handler. One that is still registered answers until the
@@ -102,11 +113,27 @@ func (m *ServeMux) detach(path string, registered bool) {
 	}
 }
 
-// hasMounted reports whether a webhook of this process is or was at the path.
-func (m *ServeMux) hasMounted(path string) bool {
+// hasMounted reports whether the webhook is or was here.
+func (m *ServeMux) hasMounted(id string) bool {
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	return m.mounted.Has(path)
+	return m.mounted.Has(id)
+}
+
+func (m *ServeMux) lastMounted() time.Time {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	return m.lastMount
+}
+
+// replicaName is the same for all webhooks that are mounted here, and for no others.
+func (m *ServeMux) replicaName() string {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	if m.replica == "" {
+		m.replica = "replica-" + rand.String(12)
+	}
+	return m.replica
 }
 
 var unsafeInPath = regexp.MustCompile(`[^a-z0-9]+`)

@@ -12,6 +12,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/kubekeep/kubekeep/internal/await"
+	"github.com/kubekeep/kubekeep/labels"
 )
 
 // probeAnswer can reach the prober only by way of the API server.
@@ -32,9 +33,18 @@ func (w *Webhook) Probe(ctx context.Context) error {
 	if !w.config.Probe {
 		return fmt.Errorf("probe webhook %q: Config.Probe is not set", w.config.Name)
 	}
-	lease := &coordinationv1.Lease{ObjectMeta: metav1.ObjectMeta{GenerateName: "probe-", Labels: w.config.probeLabels()}}
+	if err := w.probeWhile(ctx, w.config.probeLabels(), func() bool { return true }); err != nil {
+		return fmt.Errorf("probe webhook %q: %w", w.config.Name, err)
+	}
+	return nil
+}
+
+// probeWhile makes dry-run requests for a Lease with these labels, for as long as they are
+// needed. It returns nil once one has reached a replica.
+func (w *Webhook) probeWhile(ctx context.Context, set labels.Set, needed func() bool) error {
+	lease := &coordinationv1.Lease{ObjectMeta: metav1.ObjectMeta{GenerateName: "probe-", Labels: set}}
 	last := errors.New("the API server does not call it")
-	for delay := 10 * time.Millisecond; ; delay = min(2*delay, time.Second) {
+	for delay := 10 * time.Millisecond; needed(); delay = min(2*delay, time.Second) {
 		_, err := w.roster.client.Create(ctx, lease, metav1.CreateOptions{DryRun: []string{metav1.DryRunAll}})
 		if err != nil && strings.Contains(err.Error(), probeAnswer) {
 			return nil
@@ -43,7 +53,8 @@ func (w *Webhook) Probe(ctx context.Context) error {
 			last = err
 		}
 		if ended := await.Sleep(ctx, delay); ended != nil {
-			return fmt.Errorf("probe webhook %q: %w: %w", w.config.Name, last, ended)
+			return fmt.Errorf("%w: %w", last, ended)
 		}
 	}
+	return last
 }

@@ -1,6 +1,7 @@
 package admission
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
@@ -15,6 +16,7 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/client-go/kubernetes"
 	"k8s.io/client-go/util/retry"
+	"k8s.io/utils/ptr"
 
 	"github.com/kubekeep/kubekeep/ensure"
 	"github.com/kubekeep/kubekeep/internal/object"
@@ -99,6 +101,18 @@ func ownEntry(live *configuration) *registrationv1.MutatingWebhook {
 	return entryNamed(live, live.Name+entrySuffix)
 }
 
+// anyOwnEntry is ownEntry, or else the probe's entry, which is all that a pending webhook has.
+func anyOwnEntry(live *configuration) *registrationv1.MutatingWebhook {
+	if live == nil {
+		return nil
+	}
+	return cmp.Or(ownEntry(live), entryNamed(live, live.Name+probeSuffix))
+}
+
+func policyOf(entry *registrationv1.MutatingWebhook) registrationv1.FailurePolicyType {
+	return ptr.Deref(entry.FailurePolicy, registrationv1.Fail)
+}
+
 func entryNamed(c *configuration, name string) *registrationv1.MutatingWebhook {
 	for i := range c.Webhooks {
 		if c.Webhooks[i].Name == name {
@@ -118,7 +132,7 @@ func isShared(live *configuration) bool {
 // installedIn returns the namespace of the replicas that registered live, or "". Format v1
 // has no label, and shows it only through a Service.
 func installedIn(live *configuration) string {
-	entry := ownEntry(live)
+	entry := anyOwnEntry(live)
 	switch {
 	case entry == nil:
 		return ""
@@ -231,7 +245,7 @@ func unregister(ctx context.Context, client kubernetes.Interface, name string) e
 		err := retry.RetryOnConflict(retry.DefaultRetry, func() error {
 			var live *configuration
 			live, readErr = r.read(ctx, name)
-			if ownEntry(live) == nil {
+			if anyOwnEntry(live) == nil {
 				return nil
 			}
 			return r.remove(ctx, live)

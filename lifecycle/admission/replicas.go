@@ -103,14 +103,16 @@ type roster struct {
 	own coordinationv1.Lease
 }
 
-func newRoster(c Config, spec string) *roster {
+// newRoster takes the name that all of this replica's Leases share, or "" if there is none.
+func newRoster(c Config, spec, replica string) *roster {
 	name := strings.TrimRight(fmt.Sprintf("%.200s", c.Name), ".-") + "-" + rand.String(12)
+	holder := cmp.Or(replica, name)
 	set := labels.Set{replicaLabel: c.labelValue()}
 	return &roster{
 		census: census{client: c.Client.CoordinationV1().Leases(c.Namespace), selector: set.String()},
 		own: coordinationv1.Lease{
 			ObjectMeta: metav1.ObjectMeta{Name: name, Labels: set, Annotations: map[string]string{specAnnotation: spec}},
-			Spec:       coordinationv1.LeaseSpec{HolderIdentity: &name, LeaseDurationSeconds: new(int32(leaseDuration / time.Second))},
+			Spec:       coordinationv1.LeaseSpec{HolderIdentity: &holder, LeaseDurationSeconds: new(int32(leaseDuration / time.Second))},
 		},
 	}
 }

@@ -27,6 +27,8 @@ import (
 // failure policy.
 type ReviewFunc func(ctx context.Context, request *admissionv1.AdmissionRequest) (*admissionv1.AdmissionResponse, error)
 
+const defaultMaxBody = 8 << 20
+
 // HandleOption changes what [Handle] accepts.
 type HandleOption func(*handler)
 
@@ -38,7 +40,7 @@ func MaxBodyBytes(n int64) HandleOption { return func(h *handler) { h.maxBody = 
 // request, an error and a panic each give an HTTP error; the last two are logged
 // to the logger in the request's context.
 func Handle(review ReviewFunc, opts ...HandleOption) http.Handler {
-	h := &handler{review: review, maxBody: 8 << 20}
+	h := &handler{review: review, maxBody: defaultMaxBody}
 	for _, opt := range opts {
 		opt(h)
 	}

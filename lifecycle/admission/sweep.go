@@ -4,20 +4,16 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"net/url"
+	"slices"
 	"sync/atomic"
 	"time"
 
 	"github.com/go-logr/logr"
-	registrationv1 "k8s.io/api/admissionregistration/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/types"
-	"k8s.io/apimachinery/pkg/util/sets"
-	"k8s.io/client-go/kubernetes"
 	"k8s.io/utils/ptr"
 
 	"github.com/kubekeep/kubekeep/internal/await"
-	"github.com/kubekeep/kubekeep/internal/object"
 	"github.com/kubekeep/kubekeep/labels"
 	"github.com/kubekeep/kubekeep/lifecycle"
 	"github.com/kubekeep/kubekeep/lifecycle/keeper"
@@ -26,15 +22,16 @@ import (
 // sweeper removes the webhooks that point at this replica's server and that no live
 // replica wants, as after a rollback. Every call of one would fail.
 type sweeper struct {
-	namespace, server string
-	client            kubernetes.Interface
-	replicas          *census
-	// mux, if set, knows the paths that this process serves.
+	install install
+	// mux, if set, knows the webhooks that this process serves.
 	mux *ServeMux
 
-	// grace is how long a webhook must have been unwanted, and unwanted holds since when.
-	grace    time.Duration
+	// grace is how long this process may take to start its next webhook.
+	grace time.Duration
+	// unwanted holds since when no replica has wanted each webhook.
 	unwanted map[types.UID]time.Time
+	// lastSeen is what was registered at the last sweep.
+	lastSeen policies
 	// outcome is that of the last sweep after a start, and nil before the first.
 	outcome atomic.Pointer[error]
 }
@@ -42,19 +39,23 @@ type sweeper struct {
 // newSweeper needs of c only the client, the mux and where the server is.
 func newSweeper(c Config) *sweeper {
 	mux, _ := c.Mux.(*ServeMux)
-	return &sweeper{
-		namespace: c.Namespace,
-		server:    c.server(),
-		client:    c.Client,
-		replicas:  &census{client: c.Client.CoordinationV1().Leases(c.Namespace), selector: replicaLabel},
-		mux:       mux,
-	}
+	return &sweeper{install: newInstall(c), mux: mux}
 }
 
-// startSlowly is for a process that may be about to start another webhook, or have just
-// stopped one.
-func (s *sweeper) startSlowly(c *lifecycle.Catacomb) error {
+// startAmongOthers is for a process that may be about to start another webhook, or have just
+// stopped one. One sweeper of a ServeMux watches, and any other looks now and then.
+func (s *sweeper) startAmongOthers(ctx context.Context, c *lifecycle.Catacomb) error {
 	s.grace = 2 * renewPeriod
+	if s.mux != nil && s.mux.watcher.CompareAndSwap(nil, s) {
+		err := c.Defer(func() error {
+			s.mux.watcher.Store(nil)
+			return nil
+		})
+		if err != nil {
+			return err
+		}
+		return s.start(ctx, c)
+	}
 	return c.Go("sweep", func(ctx context.Context) error {
 		for await.Sleep(ctx, renewPeriod) == nil {
 			if err := inOnePeriod(ctx, s.sweep); err != nil && ctx.Err() == nil {
@@ -65,10 +66,10 @@ func (s *sweeper) startSlowly(c *lifecycle.Catacomb) error {
 	})
 }
 
-// start is for a process that has mounted all that it will. It sweeps as soon as a
-// configuration changes, which a webhook's last replica sees to when it leaves.
+// start sweeps as soon as a configuration changes, which a webhook's last replica sees to
+// when it leaves.
 func (s *sweeper) start(ctx context.Context, c *lifecycle.Catacomb) error {
-	selector, err := labels.SelectorFor(labels.Set{namespaceLabel: s.namespace})
+	selector, err := labels.SelectorFor(labels.Set{namespaceLabel: s.install.namespace})
 	if err != nil {
 		return err
 	}
@@ -77,7 +78,7 @@ func (s *sweeper) start(ctx context.Context, c *lifecycle.Catacomb) error {
 		s.outcome.Store(&err)
 		return err
 	}}
-	for _, r := range bothRegistries(s.client) {
+	for _, r := range bothRegistries(s.install.client) {
 		if _, err := r.list(ctx); !apierrors.IsForbidden(err) {
 			config.Watch = append(config.Watch, r.watchSome(selector))
 		}
@@ -90,36 +91,33 @@ func (s *sweeper) start(ctx context.Context, c *lifecycle.Catacomb) error {
 // wait for one, as a leftover that cannot be removed must not keep a replica from serving.
 func (s *sweeper) health() error { return ptr.Deref(s.outcome.Load(), nil) }
 
-// candidate is a configuration that points at this server, but at nothing in this process.
-type candidate struct {
-	registry registry
-	live     *configuration
-}
-
 // sweep reads the Leases after the configurations. A replica that joins in between then
 // either shows, or has moved the version that the removal names.
 func (s *sweeper) sweep(ctx context.Context) error {
 	before := s.unwanted
 	s.unwanted = map[types.UID]time.Time{}
-	candidates, err := s.candidates(ctx)
-	if len(candidates) == 0 || err != nil {
-		return err
-	}
-	leases, err := s.replicas.live(ctx)
+	webhooks, err := s.install.webhooks(ctx)
 	if err != nil {
 		return err
 	}
-	wanted := sets.New[string]()
-	for _, lease := range leases {
-		wanted.Insert(lease.Labels[replicaLabel])
+	s.noteRemovals(webhooks)
+	candidates := slices.DeleteFunc(slices.Clone(webhooks), s.isMounted)
+	// A webhook that is pending here may be a candidate under a new name.
+	waiting := slices.ContainsFunc(webhooks, func(r registered) bool { return r.isPending() && s.isMounted(r) })
+	if len(candidates) == 0 || waiting {
+		return nil
+	}
+	replicas, err := s.install.wantedBy(ctx)
+	if err != nil {
+		return err
 	}
 	var errs []error
 	for _, c := range candidates {
-		if wanted.Has(replicasOf(c.live.Name, c.registry.validating)) {
+		if len(replicas[c.id()]) > 0 {
 			continue
 		}
 		s.unwanted[c.live.UID] = cmp.Or(before[c.live.UID], time.Now())
-		if time.Since(s.unwanted[c.live.UID]) >= s.grace {
+		if s.graceIsOver(s.unwanted[c.live.UID]) {
 			logr.FromContextOrDiscard(ctx).Info("removing a webhook that no replica wants", "webhook", c.live.Name)
 			errs = append(errs, c.registry.remove(ctx, c.live))
 		}
@@ -127,39 +125,28 @@ func (s *sweeper) sweep(ctx context.Context) error {
 	return errors.Join(errs...)
 }
 
-// candidates passes over a kind that the account may not list, and so has not registered.
-func (s *sweeper) candidates(ctx context.Context) (found []candidate, _ error) {
-	for _, r := range bothRegistries(s.client) {
-		list, err := r.list(ctx)
-		if apierrors.IsForbidden(err) {
-			continue
-		}
-		if err != nil {
-			return nil, err
-		}
-		items, err := object.Items(list)
-		if err != nil {
-			return nil, err
-		}
-		for _, item := range items {
-			live, err := asConfiguration(item)
-			if err != nil {
-				return nil, err
-			}
-			if installedIn(live) == s.namespace && s.isUnserved(ownEntry(live).ClientConfig) {
-				found = append(found, candidate{r, live})
-			}
-		}
+func (s *sweeper) isMounted(r registered) bool { return s.mux != nil && s.mux.hasMounted(r.id()) }
+
+// graceIsOver reports whether this process can no longer be about to start a webhook that
+// has been unwanted since then. A ServeMux shows when it last started one.
+func (s *sweeper) graceIsOver(since time.Time) bool {
+	if s.mux != nil {
+		since = s.mux.lastMounted()
 	}
-	return found, nil
+	return time.Since(since) >= s.grace
 }
 
-func (s *sweeper) isUnserved(client registrationv1.WebhookClientConfig) bool {
-	var path string
-	if client.Service != nil {
-		path = ptr.Deref(client.Service.Path, "")
-	} else if address, err := url.Parse(ptr.Deref(client.URL, "")); err == nil {
-		path = address.Path
+// noteRemovals tells the mux which calls can no longer find a replica.
+func (s *sweeper) noteRemovals(webhooks []registered) {
+	if s.mux == nil {
+		return
 	}
-	return serverOf(client) == s.server && (s.mux == nil || !s.mux.hasMounted(path))
+	now := policies{}
+	for _, r := range webhooks {
+		if entry := ownEntry(r.live); entry != nil {
+			now[pathOf(entry.ClientConfig)] = policyOf(entry)
+		}
+	}
+	s.mux.redirector.noteRemovals(s.lastSeen, now)
+	s.lastSeen = now
 }

@@ -19,7 +19,10 @@ import (
 // Webhook is one replica of a registered webhook. It is a lifecycle.Worker.
 type Webhook struct {
 	worker
-	config   Config
+	config Config
+	// mux is nil unless Config.Mux is a ServeMux.
+	mux      *ServeMux
+	install  install
 	registry registry
 	roster   *roster
 	keeper   *keeper.Keeper
@@ -32,6 +35,8 @@ type Webhook struct {
 
 	// first says that the entries were not registered before this start.
 	first, started atomic.Bool
+	// pending is set while the webhook waits to be reachable before it is registered.
+	pending atomic.Bool
 	// lapsed is when a renewal of the Lease last failed.
 	lapsed atomic.Pointer[time.Time]
 	// leaving is set once the replica has begun to leave, and unregistered once it has
@@ -42,6 +47,9 @@ type Webhook struct {
 // Start mounts the handler, registers it, and keeps the registration until Kill.
 // If it fails, it leaves nothing behind. ctx bounds the start only. [Serve] does
 // this for several webhooks, with their server.
+//
+// On a [ServeMux], a new webhook that other live replicas lack is registered only
+// once the API server reaches a replica that has it, which may be after Start returns.
 //
 // On Kill the replica unregisters if it is the last and the webhook fails open
 // or has UnregisterOnStop. Then it serves on for Drain, and unmounts.
@@ -62,7 +70,7 @@ func Start(ctx context.Context, config Config) (*Webhook, error) {
 			return err
 		}
 		w.started.Store(true)
-		return newSweeper(w.config).startSlowly(c)
+		return newSweeper(w.config).startAmongOthers(ctx, c)
 	})
 	if err != nil {
 		return nil, err
@@ -80,10 +88,17 @@ func newWebhook(config Config) (*Webhook, error) {
 	if err != nil {
 		return nil, fmt.Errorf("start webhook %q: %w", config.Name, err)
 	}
+	var replica string
+	mux, isOurs := config.Mux.(*ServeMux)
+	if isOurs {
+		replica = mux.replicaName()
+	}
 	return &Webhook{
 		config:   config,
+		mux:      mux,
+		install:  newInstall(config),
 		registry: newRegistry(config.Client, config.Validating),
-		roster:   newRoster(config, spec),
+		roster:   newRoster(config, spec, replica),
 	}, nil
 }
 
@@ -108,9 +123,13 @@ func (c Config) digest() (string, error) {
 func (w *Webhook) mount(c *lifecycle.Catacomb) error {
 	err := w.mountAt(c, w.config.Path, w.config.Handler)
 	if err == nil && w.config.Probe {
-		err = w.mountAt(c, w.config.probePath(), Handle(answerProbe))
+		err = w.mountProbe(c)
 	}
 	return err
+}
+
+func (w *Webhook) mountProbe(c *lifecycle.Catacomb) error {
+	return w.mountAt(c, w.config.probePath(), Handle(answerProbe))
 }
 
 func (w *Webhook) mountAt(c *lifecycle.Catacomb, path string, handler http.Handler) error {
@@ -123,13 +142,12 @@ func (w *Webhook) mountAt(c *lifecycle.Catacomb, path string, handler http.Handl
 	if err != nil {
 		return fmt.Errorf("mount: %w", err)
 	}
-	mux, isOurs := w.config.Mux.(*ServeMux)
-	if isOurs {
-		mux.attach(path)
+	if w.mux != nil {
+		w.mux.attach(w.config.labelValue())
 	}
 	return c.Defer(func() error {
-		if isOurs {
-			mux.detach(path, w.started.Load() && !w.unregistered.Load())
+		if w.mux != nil {
+			w.mux.detach(path, w.started.Load() && !w.unregistered.Load())
 		} else {
 			w.config.Mux.RemoveHandler(http.MethodPost, path)
 		}

@@ -169,7 +169,10 @@ func (i interrupted) Delete(ctx context.Context, name string, opts metav1.Delete
 func TestAReplicaThatJoinsAsTheLastLeavesKeepsTheConfiguration(t *testing.T) {
 	bubble(t, func(t *testing.T, f fixture) {
 		leaving := f.config()
-		leaving.Client = interrupted{Interface: f.Client, MutatingWebhookConfigurationInterface: f.hooks, before: func() { start(t, f.config()) }}
+		leaving.Client = interrupted{
+			Interface: f.Client, AdmissionregistrationV1Interface: f.Client.AdmissionregistrationV1(), MutatingWebhookConfigurationInterface: f.hooks,
+			before: func() { start(t, f.config()) },
+		}
 		w := start(t, leaving)
 		uid := contract.Read(t, f.hooks, "hook").UID
 		require.NoError(t, stop(w))
