@@ -23,10 +23,8 @@ func leaveAndDrain(ctx context.Context, drain time.Duration, webhooks ...*Webhoo
 	since := time.Now()
 	ctx, cancel := context.WithTimeout(ctx, leaveTimeout)
 	defer cancel()
-	hasPending := sync.OnceValues(func() (bool, error) { return webhooks[0].install.hasPending(ctx) })
-	errs := make([]error, len(webhooks))
-	batch.Each(len(webhooks), len(webhooks), func(i int) { errs[i] = webhooks[i].leave(ctx, hasPending) })
-	if slices.ContainsFunc(webhooks, func(w *Webhook) bool { return w.unregistered.Load() }) {
+	err := leaveTogether(ctx, webhooks...)
+	if slices.ContainsFunc(webhooks, (*Webhook).isUnregistered) {
 		since = time.Now()
 	}
 	// Webhooks register in order, so if the first never did, nothing has called.
@@ -34,7 +32,32 @@ func leaveAndDrain(ctx context.Context, drain time.Duration, webhooks ...*Webhoo
 	if !neverCalled {
 		time.Sleep(drain - time.Since(since))
 	}
+	return err
+}
+
+func leaveTogether(ctx context.Context, webhooks ...*Webhook) error {
+	hasPending := sync.OnceValues(func() (bool, error) { return webhooks[0].install.hasPending(ctx) })
+	errs := make([]error, len(webhooks))
+	batch.Each(len(webhooks), len(webhooks), func(i int) { errs[i] = webhooks[i].leave(ctx, hasPending) })
 	return errors.Join(errs...)
+}
+
+// stop is the end of a webhook from Start.
+func (w *Webhook) stop(ctx context.Context) error {
+	if w.mux != nil && w.started.Load() {
+		return w.mux.drain.stop(ctx, w)
+	}
+	return leaveAndDrain(ctx, w.config.Drain, w)
+}
+
+func (w *Webhook) isUnregistered() bool { return w.unregistered.Load() != nil }
+
+// mayBeCalled reports whether the API server may still call a webhook that has stopped.
+func (w *Webhook) mayBeCalled() bool {
+	if at := w.unregistered.Load(); at != nil {
+		return time.Since(*at) < w.config.Drain
+	}
+	return w.started.Load()
 }
 
 // leave gives up the Lease first, so that of replicas that stop together, one
@@ -72,7 +95,7 @@ func (w *Webhook) unregisterIfLast(ctx context.Context, hasPending func() (bool,
 	if err := w.registry.remove(ctx, live); err != nil {
 		return err
 	}
-	w.unregistered.Store(true)
+	w.unregistered.Store(new(time.Now()))
 	return nil
 }
 

@@ -38,6 +38,7 @@ type ServeMux struct {
 	watcher atomic.Pointer[sweeper]
 
 	redirector redirector
+	drain      sharedDrain
 }
 
 type route struct{ method, path string }
@@ -71,6 +72,9 @@ func (m *ServeMux) RemoveHandler(method, path string) {
 // ServeHTTP answers 404 to a request that has no handler, unless it is a call from the API
 // server. That is redirected over a new connection, as another replica may have the path.
 func (m *ServeMux) ServeHTTP(w http.ResponseWriter, r *http.Request) {
+	if m.drain.isUnderWay() {
+		closeAfterReply(w)
+	}
 	if h, ok := m.routes.Load(route{r.Method, r.URL.Path}); ok {
 		h.(http.Handler).ServeHTTP(w, r)
 		return
@@ -94,14 +98,14 @@ func (m *ServeMux) attach(id string) {
 	m.lastMount = time.Now()
 }
 
-// detach unmounts a webhook's handler. One that is still registered answers until the
+// detach unmounts a webhook's handler. One that may still be called answers until the
 // other webhooks have stopped too, as its calls come over the same connections.
-func (m *ServeMux) detach(path string, registered bool) {
+func (m *ServeMux) detach(path string, mayBeCalled bool) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	m.webhooks--
 	at := route{http.MethodPost, path}
-	if h, present := m.routes.Load(at); present && registered {
+	if h, present := m.routes.Load(at); present && mayBeCalled {
 		m.routes.Store(at, retired{h.(http.Handler)})
 	} else {
 		m.routes.Delete(at)

@@ -39,9 +39,10 @@ type Webhook struct {
 	pending atomic.Bool
 	// lapsed is when a renewal of the Lease last failed.
 	lapsed atomic.Pointer[time.Time]
-	// leaving is set once the replica has begun to leave, and unregistered once it has
-	// removed the entries.
-	leaving, unregistered atomic.Bool
+	// leaving is set once the replica has begun to leave.
+	leaving atomic.Bool
+	// unregistered is when it removed the entries.
+	unregistered atomic.Pointer[time.Time]
 }
 
 // Start mounts the handler, registers it, and keeps the registration until Kill.
@@ -52,7 +53,8 @@ type Webhook struct {
 // once the API server reaches a replica that has it, which may be after Start returns.
 //
 // On Kill the replica unregisters if it is the last and the webhook fails open
-// or has UnregisterOnStop. Then it serves on for Drain, and unmounts.
+// or has UnregisterOnStop. Then it serves on for Drain, and unmounts. Webhooks of
+// one ServeMux that stop one after another share that time.
 func Start(ctx context.Context, config Config) (*Webhook, error) {
 	w, err := newWebhook(config)
 	if err != nil {
@@ -63,14 +65,20 @@ func Start(ctx context.Context, config Config) (*Webhook, error) {
 		if err := w.mount(c); err != nil {
 			return err
 		}
-		if err := c.Defer(func() error { return leaveAndDrain(context.WithoutCancel(ctx), w.config.Drain, w) }); err != nil {
+		if err := c.Defer(func() error { return w.stop(context.WithoutCancel(ctx)) }); err != nil {
 			return err
 		}
 		if err := w.join(ctx, c); err != nil {
 			return err
 		}
+		if err := newSweeper(w.config).startAmongOthers(ctx, c); err != nil {
+			return err
+		}
+		if w.mux != nil {
+			w.mux.drain.add()
+		}
 		w.started.Store(true)
-		return newSweeper(w.config).startAmongOthers(ctx, c)
+		return nil
 	})
 	if err != nil {
 		return nil, err
@@ -147,7 +155,7 @@ func (w *Webhook) mountAt(c *lifecycle.Catacomb, path string, handler http.Handl
 	}
 	return c.Defer(func() error {
 		if w.mux != nil {
-			w.mux.detach(path, w.started.Load() && !w.unregistered.Load())
+			w.mux.detach(path, w.mayBeCalled())
 		} else {
 			w.config.Mux.RemoveHandler(http.MethodPost, path)
 		}
