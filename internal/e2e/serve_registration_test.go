@@ -92,6 +92,7 @@ func TestServeRemovesTheWebhookOfARolledBackRelease(t *testing.T) {
 	newer := s.startPod(byServe, s.serverConfig(s.webhooks(0)...))
 	_, validating := s.registered()
 	require.True(t, validating)
+	eventually(t, s.checkReviews)
 	s.stopPod(newer)
 	until(t, func() bool {
 		mutating, validating := s.registered()

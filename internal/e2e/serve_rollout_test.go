@@ -129,7 +129,7 @@ func TestStartMissesNothingWhileAWebhookIsAddedAndRolledBack(t *testing.T) {
 
 	var required atomic.Bool
 	underLoad(t, s.checkReviewsWhile(&required), func(moreLoad func()) {
-		newer := s.startLate(byStart, moreLoad, kept, added)
+		newer := s.startLate(byStart, moreLoad, added, kept) // so that added is the last to stop
 		eventually(t, s.checkReviews)
 		required.Store(true)
 		moreLoad()

@@ -22,4 +22,7 @@
 // fails closed stays even then: until Unregister, until its namespace goes, or
 // until replicas that do not want it serve its Service. The certificates' Secret
 // is never deleted.
+//
+// While releases differ in their webhooks, a replica sends the API server on to one
+// that has the webhook which it lacks.
 package admission

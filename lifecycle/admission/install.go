@@ -10,6 +10,7 @@ import (
 	"k8s.io/utils/ptr"
 
 	"github.com/kubekeep/kubekeep/internal/object"
+	"github.com/kubekeep/kubekeep/labels"
 )
 
 // install is all the webhooks and replicas behind one Service's port or one URL, of whatever
@@ -29,6 +30,9 @@ func newInstall(c Config) install {
 		replicas:  &census{client: c.Client.CoordinationV1().Leases(c.Namespace), selector: replicaLabel},
 	}
 }
+
+// id takes the place of a webhook's on the Lease of a replica that has no webhook.
+func (i install) id() string { return labels.Value("server." + i.server) }
 
 // registered is the configuration of one of an install's webhooks.
 type registered struct {
@@ -82,8 +86,7 @@ func (i install) wantedBy(ctx context.Context) (map[string]sets.Set[string], err
 	return replicas, err
 }
 
-// someReplicaLacks reports whether a live replica has another of the install's webhooks, but
-// not the one with this id.
+// someReplicaLacks reports whether a live replica of the install lacks the webhook with this id.
 func (i install) someReplicaLacks(ctx context.Context, id string) (bool, error) {
 	replicas, err := i.wantedBy(ctx)
 	if err != nil {
@@ -97,6 +100,9 @@ func (i install) someReplicaLacks(ctx context.Context, id string) (bool, error) 
 	}
 	if len(lacking) == 0 {
 		return false, nil
+	}
+	if lacking.Has(i.id()) {
+		return true, nil
 	}
 	webhooks, err := i.webhooks(ctx) // those Leases may be of another install in the namespace
 	return slices.ContainsFunc(webhooks, func(r registered) bool { return lacking.Has(r.id()) }), err

@@ -4,14 +4,11 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"time"
 
-	"github.com/go-logr/logr"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/client-go/util/retry"
 
 	"github.com/kubekeep/kubekeep/ensure"
-	"github.com/kubekeep/kubekeep/internal/await"
 	"github.com/kubekeep/kubekeep/lifecycle"
 	"github.com/kubekeep/kubekeep/lifecycle/keeper"
 )
@@ -133,16 +130,5 @@ func (w *Webhook) keep(ctx context.Context, c *lifecycle.Catacomb) (err error) {
 }
 
 func (w *Webhook) keepLease(ctx context.Context) error {
-	for await.Sleep(ctx, renewPeriod) == nil {
-		err := inOnePeriod(ctx, func(ctx context.Context) error {
-			_, err := w.roster.renew(ctx)
-			return err
-		})
-		if err != nil && ctx.Err() == nil {
-			w.lapsed.Store(new(time.Now()))
-			logr.FromContextOrDiscard(ctx).Error(err, "cannot renew the replica's Lease")
-		}
-		w.keeper.Poke() // to notice replicas that have crashed or left
-	}
-	return nil
+	return w.roster.keep(ctx, w.keeper.Poke) // to notice replicas that have crashed or left
 }

@@ -8,6 +8,7 @@ import (
 	"time"
 
 	registrationv1 "k8s.io/api/admissionregistration/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/client-go/util/retry"
 
 	"github.com/kubekeep/kubekeep/internal/batch"
@@ -68,7 +69,7 @@ func (w *Webhook) leave(ctx context.Context, hasPending func() (bool, error)) er
 		return err
 	}
 	// After an outage, the other replicas' Leases may have expired although they live.
-	lapsed := w.lapsed.Load()
+	lapsed := w.roster.lapsed.Load()
 	afterOutage := lapsed != nil && time.Since(*lapsed) < leaseDuration
 	foundItThere := !w.started.Load() && !w.first.Load()
 	if afterOutage || foundItThere {
@@ -90,7 +91,11 @@ func (w *Webhook) unregisterIfLast(ctx context.Context, hasPending func() (bool,
 		return err
 	}
 	if stays && !w.roster.namespaceIsGoing(ctx) {
-		return w.registry.annotate(ctx, live.Name, leaveAnnotation, w.roster.own.Name)
+		err := w.registry.annotate(ctx, live.Name, leaveAnnotation, w.roster.own.Name)
+		if apierrors.IsNotFound(err) { // a replica that does not want it was quicker
+			return nil
+		}
+		return err
 	}
 	if err := w.registry.remove(ctx, live); err != nil {
 		return err

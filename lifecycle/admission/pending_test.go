@@ -9,6 +9,7 @@ import (
 
 	"github.com/stretchr/testify/require"
 	registrationv1 "k8s.io/api/admissionregistration/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/runtime"
 	clienttesting "k8s.io/client-go/testing"
 
@@ -148,5 +149,29 @@ func TestStartRemovesNothingThatItMayBeAboutToStart(t *testing.T) {
 			<-time.After(29 * time.Second)
 			f.requireRegistered(t, "third")
 		}
+	})
+}
+
+func TestTheFirstWebhookOfAServerIsPendingToo(t *testing.T) {
+	bothWays(t, func(t *testing.T, f fixture, launch launcher) {
+		older := withServe(t, f.Client, nil)
+		stopAtEnd(t, older[0])
+		launch(f.Client, closedHook("added", "secrets"))
+		<-time.After(2 * time.Minute)
+		f.requirePending(t, "added")
+		require.NoError(t, older.stop())
+		require.Len(t, f.leases(t), 1)
+		<-time.After(15 * time.Second)
+		f.requireRegistered(t, "added")
+	})
+}
+
+func TestAStopSucceedsIfAnotherReplicaHasJustRemovedTheWebhook(t *testing.T) {
+	bothWays(t, func(t *testing.T, f fixture, launch launcher) {
+		p := launch(f.Client, closedHook("hook", "configmaps"))
+		f.Client.PrependReactor("patch", "mutatingwebhookconfigurations", func(a clienttesting.Action) (bool, runtime.Object, error) {
+			return true, nil, apierrors.NewNotFound(a.GetResource().GroupResource(), "hook")
+		})
+		require.NoError(t, p.stop())
 	})
 }

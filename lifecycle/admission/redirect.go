@@ -22,12 +22,6 @@ const (
 	redirectsParam = "redirects"
 )
 
-// Each redirect costs the API server a TLS handshake, and no replica may have the path.
-const (
-	redirectsPerSecond = 100
-	redirectBurst      = 1000
-)
-
 // removalMemory outlasts any call that began before its webhook was removed.
 const removalMemory = time.Minute
 
@@ -35,8 +29,10 @@ const removalMemory = time.Minute
 // release may have. It has the API server dial the Service again until it finds that
 // replica. The zero value is ready to use.
 type redirector struct {
-	mu     sync.Mutex
-	budget flowcontrol.PassiveRateLimiter
+	// With retries apart, calls can still wait for a replica when the redirects have run out.
+	redirects, retries budget
+
+	mu sync.Mutex
 	// removed holds the webhooks that have just been unregistered, by path.
 	removed map[string]removedWebhook
 }
@@ -56,8 +52,7 @@ func (d *redirector) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 		return
 	}
 	redirects, _ := strconv.Atoi(query.Get(redirectsParam)) // none at first
-	attemptIsOver := redirects >= maxRedirects
-	redirecting := !attemptIsOver && d.mayRedirect()
+	redirecting := redirects < maxRedirects && d.redirects.take()
 	policy, removed := d.wasRemoved(r.URL.Path)
 	if !redirecting && policy == registrationv1.Fail {
 		Handle(askToRepeat).ServeHTTP(w, r)
@@ -71,7 +66,7 @@ func (d *redirector) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 		query.Set(redirectsParam, strconv.Itoa(redirects+1))
 		w.Header().Set("Location", "?"+query.Encode())
 		w.WriteHeader(http.StatusTemporaryRedirect)
-	case attemptIsOver && !removed:
+	case !removed && d.retries.take():
 		w.Header().Set("Retry-After", retryAfter(timeout))
 		http.Error(w, "no replica that was reached serves "+r.URL.Path, http.StatusServiceUnavailable)
 	default:
@@ -98,13 +93,17 @@ func askToRepeat(context.Context, *admissionv1.AdmissionRequest) (*admissionv1.A
 	}}, nil
 }
 
-func (d *redirector) mayRedirect() bool {
-	d.mu.Lock()
-	defer d.mu.Unlock()
-	if d.budget == nil {
-		d.budget = flowcontrol.NewTokenBucketPassiveRateLimiter(redirectsPerSecond, redirectBurst)
-	}
-	return d.budget.TryAccept()
+// budget limits the replies that make the API server dial again. Each costs it a TLS
+// handshake, and no replica may have the path. The zero value is ready to use.
+type budget struct {
+	once    sync.Once
+	limiter flowcontrol.PassiveRateLimiter
+}
+
+func (b *budget) take() bool {
+	const perSecond, burst = 100, 1000
+	b.once.Do(func() { b.limiter = flowcontrol.NewTokenBucketPassiveRateLimiter(perSecond, burst) })
+	return b.limiter.TryAccept()
 }
 
 // policies holds the failure policies of registered webhooks, by path.

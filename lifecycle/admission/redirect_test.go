@@ -47,21 +47,24 @@ func TestOnlyTheAPIServerIsSentToAnotherReplica(t *testing.T) {
 	}
 }
 
-func TestRedirectsAreLimited(t *testing.T) {
+func TestRedirectsAndRetriesAreLimited(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		mux := &admission.ServeMux{}
-		redirectsOf := func(calls int) (redirects int) {
-			for range calls {
-				_, requests := attempt(t, mux, "?timeout=10s")
+		requireRoomFor := func(each int) {
+			var redirects, retries int
+			for range 2 * each {
+				reply, requests := attempt(t, mux, "?timeout=10s")
 				redirects += requests - 1
+				if reply.Code != http.StatusNotFound {
+					retries++
+				}
 			}
-			return redirects
+			require.Equal(t, each, redirects)
+			require.Equal(t, each, retries)
 		}
-		require.Equal(t, 1000, redirectsOf(200))
-		reply, _ := attempt(t, mux, "?timeout=10s")
-		require.Equal(t, http.StatusNotFound, reply.Code)
+		requireRoomFor(1000)
 		<-time.After(time.Second)
-		require.Equal(t, 100, redirectsOf(200))
+		requireRoomFor(100)
 	})
 }
 

@@ -7,8 +7,10 @@ import (
 	"slices"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"time"
 
+	"github.com/go-logr/logr"
 	coordinationv1 "k8s.io/api/coordination/v1"
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
@@ -17,6 +19,7 @@ import (
 	typedcoordinationv1 "k8s.io/client-go/kubernetes/typed/coordination/v1"
 
 	"github.com/kubekeep/kubekeep/ensure"
+	"github.com/kubekeep/kubekeep/internal/await"
 	"github.com/kubekeep/kubekeep/internal/remote"
 	"github.com/kubekeep/kubekeep/labels"
 )
@@ -101,13 +104,16 @@ func lastWritten(lease coordinationv1.Lease) time.Time {
 type roster struct {
 	census
 	own coordinationv1.Lease
+	// lapsed is when a renewal of that Lease last failed.
+	lapsed atomic.Pointer[time.Time]
 }
 
-// newRoster takes the name that all of this replica's Leases share, or "" if there is none.
-func newRoster(c Config, spec, replica string) *roster {
+// newRoster returns the roster of the webhook with this id. replica is the holder of all of
+// this replica's Leases, or "" if they have none in common.
+func newRoster(c Config, id, spec, replica string) *roster {
 	name := strings.TrimRight(fmt.Sprintf("%.200s", c.Name), ".-") + "-" + rand.String(12)
 	holder := cmp.Or(replica, name)
-	set := labels.Set{replicaLabel: c.labelValue()}
+	set := labels.Set{replicaLabel: id}
 	return &roster{
 		census: census{client: c.Client.CoordinationV1().Leases(c.Namespace), selector: set.String()},
 		own: coordinationv1.Lease{
@@ -145,6 +151,22 @@ func (r *roster) renew(ctx context.Context) (*coordinationv1.Lease, error) {
 	lease.Spec.RenewTime = new(metav1.NowMicro())
 	result, _, err := ensure.Ensure(ctx, r.client, fieldManager, &lease)
 	return result.Object, err
+}
+
+// keep renews the Lease until ctx ends, and calls renewed after each attempt.
+func (r *roster) keep(ctx context.Context, renewed func()) error {
+	for await.Sleep(ctx, renewPeriod) == nil {
+		err := inOnePeriod(ctx, func(ctx context.Context) error {
+			_, err := r.renew(ctx)
+			return err
+		})
+		if err != nil && ctx.Err() == nil {
+			r.lapsed.Store(new(time.Now()))
+			logr.FromContextOrDiscard(ctx).Error(err, "cannot renew the replica's Lease")
+		}
+		renewed()
+	}
+	return nil
 }
 
 func (r *roster) leave(ctx context.Context) error { return ensure.Delete(ctx, r.client, r.own.Name) }

@@ -42,6 +42,9 @@ type Server struct {
 // it fails, it takes back what it registered. ctx bounds the start only, and its logger
 // gets the server's log.
 //
+// A new webhook that other live replicas lack is registered only once the API server
+// reaches a replica that has it, which may be after Serve returns.
+//
 // On Kill the server stops being ready, and each webhook leaves as [Start] describes. It
 // then serves on for Drain, and has each caller close its connection.
 func Serve(ctx context.Context, config ServerConfig) (*Server, error) {
@@ -88,6 +91,11 @@ func (s *Server) setUp(ctx context.Context, c *lifecycle.Catacomb) (err error) {
 			return fmt.Errorf("webhook %q: %w", w.config.Name, err)
 		}
 	}
+	if len(s.webhooks) == 0 {
+		if err := s.holdLease(ctx, c); err != nil {
+			return err
+		}
+	}
 	s.sweeper = newSweeper(s.location())
 	if err := s.sweeper.start(ctx, c); err != nil {
 		return err
@@ -97,6 +105,25 @@ func (s *Server) setUp(ctx context.Context, c *lifecycle.Catacomb) (err error) {
 	}
 	s.ready.Store(true)
 	return nil
+}
+
+// holdLease shows a replica without webhooks to a release that adds the first.
+func (s *Server) holdLease(ctx context.Context, c *lifecycle.Catacomb) error {
+	config := s.location()
+	config.Name = "webhook-server"
+	roster := newRoster(config, newInstall(config).id(), "", s.mux.replicaName())
+	err := c.Defer(func() error {
+		leaving, cancel := context.WithTimeout(context.WithoutCancel(ctx), leaveTimeout)
+		defer cancel()
+		return roster.leave(leaving)
+	})
+	if err != nil {
+		return err
+	}
+	if err := roster.join(ctx); err != nil {
+		return err
+	}
+	return c.Go("lease", func(ctx context.Context) error { return roster.keep(ctx, func() {}) })
 }
 
 // location is a config that says only where the server is.

@@ -123,8 +123,10 @@ func TestAServerStaysReadyWhileTheAPIServerIsDown(t *testing.T) {
 
 func TestAWebhookThatWasRolledBackIsRemoved(t *testing.T) {
 	bothWays(t, func(t *testing.T, f fixture, launch launcher) {
+		f.answerProbes().Store(true)
 		launch(f.Client, closedHook("hook", "configmaps"))
 		newer := launch(f.Client, closedHook("hook", "configmaps"), closedHook("added", "secrets"))
+		f.requireRegistered(t, "added")
 		uid := contract.Read(t, f.hooks, "added").UID
 		<-time.After(10 * time.Minute)
 		require.Equal(t, uid, contract.Read(t, f.hooks, "added").UID)

@@ -37,8 +37,6 @@ type Webhook struct {
 	first, started atomic.Bool
 	// pending is set while the webhook waits to be reachable before it is registered.
 	pending atomic.Bool
-	// lapsed is when a renewal of the Lease last failed.
-	lapsed atomic.Pointer[time.Time]
 	// leaving is set once the replica has begun to leave.
 	leaving atomic.Bool
 	// unregistered is when it removed the entries.
@@ -106,7 +104,7 @@ func newWebhook(config Config) (*Webhook, error) {
 		mux:      mux,
 		install:  newInstall(config),
 		registry: newRegistry(config.Client, config.Validating),
-		roster:   newRoster(config, spec, replica),
+		roster:   newRoster(config, config.labelValue(), spec, replica),
 	}, nil
 }
 
