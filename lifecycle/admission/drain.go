@@ -10,9 +10,11 @@ import (
 const stopGap = time.Second
 
 // sharedDrain lets the webhooks of a ServeMux, which their owner stops one by one, drain
-// once. The whole mux closes connections from the first stop on, so that time counts for
+// once. The whole mux closes connections in the first one's drain, so that time counts for
 // all. The zero value is ready to use.
 type sharedDrain struct {
+	closing closing
+
 	mu sync.Mutex
 	// running and stopping count the webhooks.
 	running, stopping int
@@ -42,7 +44,7 @@ func (d *sharedDrain) isUnderWayLocked() bool { return d.stopping > 0 || time.Si
 
 // stop has a webhook that was added leave, and waits for what remains of its drain.
 func (d *sharedDrain) stop(ctx context.Context, w *Webhook) error {
-	first, timeout := d.begin()
+	first, timeout := d.begin(w.config.Drain)
 	defer d.end()
 	ctx, cancel := context.WithTimeout(ctx, timeout)
 	defer cancel()
@@ -53,13 +55,14 @@ func (d *sharedDrain) stop(ctx context.Context, w *Webhook) error {
 }
 
 // begin reports whether this stop begins a drain, and how long its requests may take.
-func (d *sharedDrain) begin() (first bool, timeout time.Duration) {
+func (d *sharedDrain) begin(drain time.Duration) (first bool, timeout time.Duration) {
 	d.mu.Lock()
 	defer d.mu.Unlock()
 	first = !d.isUnderWayLocked()
 	if first {
 		d.began = time.Now()
 		d.silent = false
+		d.closing.begin(drain)
 	}
 	d.running--
 	d.stopping++

@@ -67,6 +67,8 @@ func TestAllOfAMuxClosesConnectionsWhileOneWebhookDrains(t *testing.T) {
 		require.Empty(t, call("a").Header().Get("Connection"))
 		p[1].Kill()
 		synctest.Wait()
+		require.Empty(t, call("b").Header().Get("Connection"), "no other replica may have it")
+		<-time.After(drain / 5)
 		require.Equal(t, "close", call("a").Header().Get("Connection"))
 
 		<-time.After(time.Minute)

@@ -64,7 +64,7 @@ func (w *Webhook) mayBeCalled() bool {
 // leave gives up the Lease first, so that of replicas that stop together, one
 // finds itself the last.
 func (w *Webhook) leave(ctx context.Context, hasPending func() (bool, error)) error {
-	w.leaving.Store(true)
+	w.closing.begin(w.config.Drain)
 	if err := w.roster.leave(ctx); err != nil {
 		return err
 	}

@@ -73,7 +73,7 @@ func (m *ServeMux) RemoveHandler(method, path string) {
 // server. That is redirected over a new connection, as another replica may have the path.
 func (m *ServeMux) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	if m.drain.isUnderWay() {
-		closeAfterReply(w)
+		m.drain.closing.closeIfDue(w)
 	}
 	if h, ok := m.routes.Load(route{r.Method, r.URL.Path}); ok {
 		h.(http.Handler).ServeHTTP(w, r)
@@ -81,10 +81,6 @@ func (m *ServeMux) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	}
 	m.redirector.ServeHTTP(w, r)
 }
-
-// closeAfterReply has the caller connect anew for its next request. The API server keeps
-// its connections to a Pod long after the Pod has left its Service.
-func closeAfterReply(w http.ResponseWriter) { w.Header().Set("Connection", "close") }
 
 // attach notes a webhook that has mounted a handler.
 func (m *ServeMux) attach(id string) {

@@ -34,7 +34,8 @@ type Server struct {
 	webhooks     []*Webhook
 	sweeper      *sweeper
 
-	ready, draining atomic.Bool
+	ready   atomic.Bool
+	closing closing
 }
 
 // Serve starts an HTTPS server, registers its webhooks, and keeps them and its certificate
@@ -185,16 +186,15 @@ func (s *Server) serve(ctx context.Context) error {
 }
 
 func (s *Server) route(w http.ResponseWriter, r *http.Request) {
-	if s.draining.Load() {
-		closeAfterReply(w)
-	}
+	s.closing.closeIfDue(w)
 	s.mux.ServeHTTP(w, r)
 }
 
 // leave does not drain after a failed start unless a webhook was registered.
 func (s *Server) leave(ctx context.Context) error {
-	s.draining.Store(true)
-	return leaveAndDrain(ctx, s.location().Drain, s.webhooks...)
+	drain := s.location().Drain
+	s.closing.begin(drain)
+	return leaveAndDrain(ctx, drain, s.webhooks...)
 }
 
 // Addr returns the address that the server listens on.
@@ -230,7 +230,7 @@ func (s *Server) Health() error {
 // state of the API server, and otherwise 503. It suits a readiness probe.
 func (s *Server) ReadyHandler() http.Handler {
 	return statusHandler(func() error {
-		if !s.ready.Load() || s.draining.Load() {
+		if !s.ready.Load() || s.closing.hasBegun() {
 			return errors.New("the server is starting or stopping")
 		}
 		return nil

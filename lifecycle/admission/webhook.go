@@ -37,8 +37,8 @@ type Webhook struct {
 	first, started atomic.Bool
 	// pending is set while the webhook waits to be reachable before it is registered.
 	pending atomic.Bool
-	// leaving is set once the replica has begun to leave.
-	leaving atomic.Bool
+	// closing begins when the replica leaves.
+	closing closing
 	// unregistered is when it removed the entries.
 	unregistered atomic.Pointer[time.Time]
 }
@@ -140,9 +140,7 @@ func (w *Webhook) mountProbe(c *lifecycle.Catacomb) error {
 
 func (w *Webhook) mountAt(c *lifecycle.Catacomb, path string, handler http.Handler) error {
 	err := w.config.Mux.AddHandler(http.MethodPost, path, http.HandlerFunc(func(reply http.ResponseWriter, r *http.Request) {
-		if w.leaving.Load() {
-			closeAfterReply(reply)
-		}
+		w.closing.closeIfDue(reply)
 		handler.ServeHTTP(reply, r)
 	}))
 	if err != nil {
