@@ -4,11 +4,12 @@ import (
 	"context"
 	"errors"
 	"slices"
+	"sync"
 	"time"
 
 	registrationv1 "k8s.io/api/admissionregistration/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/client-go/util/retry"
-	"k8s.io/utils/ptr"
 
 	"github.com/kubekeep/kubekeep/internal/batch"
 )
@@ -23,9 +24,8 @@ func leaveAndDrain(ctx context.Context, drain time.Duration, webhooks ...*Webhoo
 	since := time.Now()
 	ctx, cancel := context.WithTimeout(ctx, leaveTimeout)
 	defer cancel()
-	errs := make([]error, len(webhooks))
-	batch.Each(len(webhooks), len(webhooks), func(i int) { errs[i] = webhooks[i].leave(ctx) })
-	if slices.ContainsFunc(webhooks, func(w *Webhook) bool { return w.unregistered.Load() }) {
+	err := leaveTogether(ctx, webhooks...)
+	if slices.ContainsFunc(webhooks, (*Webhook).isUnregistered) {
 		since = time.Now()
 	}
 	// Webhooks register in order, so if the first never did, nothing has called.
@@ -33,47 +33,90 @@ func leaveAndDrain(ctx context.Context, drain time.Duration, webhooks ...*Webhoo
 	if !neverCalled {
 		time.Sleep(drain - time.Since(since))
 	}
+	return err
+}
+
+func leaveTogether(ctx context.Context, webhooks ...*Webhook) error {
+	hasPending := sync.OnceValues(func() (bool, error) { return webhooks[0].install.hasPending(ctx) })
+	errs := make([]error, len(webhooks))
+	batch.Each(len(webhooks), len(webhooks), func(i int) { errs[i] = webhooks[i].leave(ctx, hasPending) })
 	return errors.Join(errs...)
+}
+
+// stop is the end of a webhook from Start.
+func (w *Webhook) stop(ctx context.Context) error {
+	if w.mux != nil && w.started.Load() {
+		return w.mux.drain.stop(ctx, w)
+	}
+	return leaveAndDrain(ctx, w.config.Drain, w)
+}
+
+func (w *Webhook) isUnregistered() bool { return w.unregistered.Load() != nil }
+
+// mayBeCalled reports whether the API server may still call a webhook that has stopped.
+func (w *Webhook) mayBeCalled() bool {
+	if at := w.unregistered.Load(); at != nil {
+		return time.Since(*at) < w.config.Drain
+	}
+	return w.started.Load()
 }
 
 // leave gives up the Lease first, so that of replicas that stop together, one
 // finds itself the last.
-func (w *Webhook) leave(ctx context.Context) error {
-	w.leaving.Store(true)
+func (w *Webhook) leave(ctx context.Context, hasPending func() (bool, error)) error {
+	w.closing.begin(w.config.Drain)
 	if err := w.roster.leave(ctx); err != nil {
 		return err
 	}
 	// After an outage, the other replicas' Leases may have expired although they live.
-	lapsed := w.lapsed.Load()
+	lapsed := w.roster.lapsed.Load()
 	afterOutage := lapsed != nil && time.Since(*lapsed) < leaseDuration
 	foundItThere := !w.started.Load() && !w.first.Load()
 	if afterOutage || foundItThere {
 		return nil
 	}
-	return retry.RetryOnConflict(retry.DefaultBackoff, func() error { return w.unregisterIfLast(ctx) })
+	return retry.RetryOnConflict(retry.DefaultBackoff, func() error { return w.unregisterIfLast(ctx, hasPending) })
 }
 
-func (w *Webhook) unregisterIfLast(ctx context.Context) error {
+func (w *Webhook) unregisterIfLast(ctx context.Context, hasPending func() (bool, error)) error {
 	live, err := w.registry.read(ctx, w.config.Name)
-	if ownEntry(live) == nil || w.installedElsewhere(live) {
+	if anyOwnEntry(live) == nil || w.installedElsewhere(live) {
 		return err
 	}
 	if others, err := w.roster.others(ctx); len(others) > 0 || err != nil {
 		return err
 	}
-	stays := w.started.Load() && !w.config.UnregisterOnStop && w.failsClosed(live)
+	stays, err := w.stays(live, hasPending)
+	if err != nil {
+		return err
+	}
 	if stays && !w.roster.namespaceIsGoing(ctx) {
-		return w.registry.annotate(ctx, live.Name, leaveAnnotation, w.roster.own.Name)
+		err := w.registry.annotate(ctx, live.Name, leaveAnnotation, w.roster.own.Name)
+		if apierrors.IsNotFound(err) { // a replica that does not want it was quicker
+			return nil
+		}
+		return err
 	}
 	if err := w.registry.remove(ctx, live); err != nil {
 		return err
 	}
-	w.unregistered.Store(true)
+	w.unregistered.Store(new(time.Now()))
 	return nil
+}
+
+// stays reports whether the last replica leaves live registered.
+func (w *Webhook) stays(live *configuration, hasPending func() (bool, error)) (bool, error) {
+	if !w.started.Load() || isPending(live) {
+		return false, nil
+	}
+	if !w.config.UnregisterOnStop && w.failsClosed(live) {
+		return true, nil
+	}
+	// A pending webhook may be this one under a new name. Its replicas then remove this one.
+	return hasPending()
 }
 
 // failsClosed also heeds what is registered, which a newer release may have changed.
 func (w *Webhook) failsClosed(live *configuration) bool {
-	registered := ptr.Deref(ownEntry(live).FailurePolicy, registrationv1.Fail)
-	return w.config.FailurePolicy == registrationv1.Fail || registered == registrationv1.Fail
+	return w.config.FailurePolicy == registrationv1.Fail || policyOf(ownEntry(live)) == registrationv1.Fail
 }

@@ -34,13 +34,17 @@ type Server struct {
 	webhooks     []*Webhook
 	sweeper      *sweeper
 
-	ready, draining atomic.Bool
+	ready   atomic.Bool
+	closing closing
 }
 
 // Serve starts an HTTPS server, registers its webhooks, and keeps them and its certificate
 // until Kill. It removes the webhooks of the same Service that no live replica wants. If
 // it fails, it takes back what it registered. ctx bounds the start only, and its logger
 // gets the server's log.
+//
+// A new webhook that other live replicas lack is registered only once the API server
+// reaches a replica that has it, which may be after Serve returns.
 //
 // On Kill the server stops being ready, and each webhook leaves as [Start] describes. It
 // then serves on for Drain, and has each caller close its connection.
@@ -88,6 +92,11 @@ func (s *Server) setUp(ctx context.Context, c *lifecycle.Catacomb) (err error) {
 			return fmt.Errorf("webhook %q: %w", w.config.Name, err)
 		}
 	}
+	if len(s.webhooks) == 0 {
+		if err := s.holdLease(ctx, c); err != nil {
+			return err
+		}
+	}
 	s.sweeper = newSweeper(s.location())
 	if err := s.sweeper.start(ctx, c); err != nil {
 		return err
@@ -97,6 +106,25 @@ func (s *Server) setUp(ctx context.Context, c *lifecycle.Catacomb) (err error) {
 	}
 	s.ready.Store(true)
 	return nil
+}
+
+// holdLease shows a replica without webhooks to a release that adds the first.
+func (s *Server) holdLease(ctx context.Context, c *lifecycle.Catacomb) error {
+	config := s.location()
+	config.Name = "webhook-server"
+	roster := newRoster(config, newInstall(config).id(), "", s.mux.replicaName())
+	err := c.Defer(func() error {
+		leaving, cancel := context.WithTimeout(context.WithoutCancel(ctx), leaveTimeout)
+		defer cancel()
+		return roster.leave(leaving)
+	})
+	if err != nil {
+		return err
+	}
+	if err := roster.join(ctx); err != nil {
+		return err
+	}
+	return c.Go("lease", func(ctx context.Context) error { return roster.keep(ctx, func() {}) })
 }
 
 // location is a config that says only where the server is.
@@ -158,16 +186,15 @@ func (s *Server) serve(ctx context.Context) error {
 }
 
 func (s *Server) route(w http.ResponseWriter, r *http.Request) {
-	if s.draining.Load() {
-		closeAfterReply(w)
-	}
+	s.closing.closeIfDue(w)
 	s.mux.ServeHTTP(w, r)
 }
 
 // leave does not drain after a failed start unless a webhook was registered.
 func (s *Server) leave(ctx context.Context) error {
-	s.draining.Store(true)
-	return leaveAndDrain(ctx, s.location().Drain, s.webhooks...)
+	drain := s.location().Drain
+	s.closing.begin(drain)
+	return leaveAndDrain(ctx, drain, s.webhooks...)
 }
 
 // Addr returns the address that the server listens on.
@@ -203,7 +230,7 @@ func (s *Server) Health() error {
 // state of the API server, and otherwise 503. It suits a readiness probe.
 func (s *Server) ReadyHandler() http.Handler {
 	return statusHandler(func() error {
-		if !s.ready.Load() || s.draining.Load() {
+		if !s.ready.Load() || s.closing.hasBegun() {
 			return errors.New("the server is starting or stopping")
 		}
 		return nil
