@@ -135,7 +135,7 @@ func (m *member) leaveAloneFor(reason string) {
 func (in *install) reasonToLeaveAlone(m *member) string {
 	state := in.stateOfRun(m, in.record.ran)
 	expiring := m.live != nil && m.live.GetDeletionTimestamp() != nil && m.hasSucceeded()
-	inPlace := in.hasPresentBody(m) && !expiring
+	inPlace := in.hasPresentBody(m) && !expiring && !in.isOfForgottenRun(m, in.record.ran)
 	switch {
 	case state == due:
 		return ""
@@ -145,7 +145,7 @@ func (in *install) reasonToLeaveAlone(m *member) string {
 		return "it is an install hook, and the bundle is installed"
 	case m.hook.installOnly() && !m.isTask(): // the install's Jobs may need it
 		return ""
-	case m.hook.upgradeOnly() && in.skipsUpgradeHooks:
+	case in.onlyRecords(m):
 		return "it is an upgrade hook, and the bundle is new"
 	case inPlace || state != m.runDigest():
 		return ""
@@ -181,16 +181,29 @@ func (in *install) stateOfRun(m *member, recorded runs) string {
 	switch {
 	case recorded[m.identity()] == deleting: // the live object is of the last install
 		return deleting
+	case in.isOfForgottenRun(m, recorded):
 	case m.hasFailed() && in.owner().Stamped(m.live): // with any body, so that a fix runs
 		return due
 	case in.hasPresentBody(m) && m.isYetToSucceed(recorded):
 		return due
 	case in.hasPresentBody(m):
 		return m.runDigest()
-	case m.hook.upgradeOnly() && in.skipsUpgradeHooks:
+	}
+	if in.onlyRecords(m) {
 		return m.runDigest()
 	}
 	return recorded[m.runKey()]
+}
+
+// onlyRecords reports whether the member is an upgrade hook of a bundle that is new.
+func (in *install) onlyRecords(m *member) bool { return m.hook.upgradeOnly() && in.skipsUpgradeHooks }
+
+// isOfForgottenRun reports whether the live object is a terminating task that the parent
+// does not count as a run, as after a Delete or a prune. It proves no more than if it were gone.
+func (in *install) isOfForgottenRun(m *member, recorded runs) bool {
+	terminating := m.live != nil && m.live.GetDeletionTimestamp() != nil
+	uncounted := recorded[m.runKey()] == "" || in.onlyRecords(m)
+	return terminating && uncounted && m.isTask() && !m.written()
 }
 
 // isYetToSucceed reports whether a task must run again if it goes before it is seen to succeed:

@@ -126,6 +126,33 @@ func predecessors() map[string]func(*testing.T, Backend) {
 			require.ErrorIs(t, <-result, bundle.ErrSuperseded)
 			b.Gone(t, Job("migrate", ""))
 		},
+		"a predecessor that a Delete left terminating is no run of the next install": func(t *testing.T, b Backend) {
+			objects := Objects{Hook("pre-install", Job("migrate", "job:1")), ConfigMap("app"), Annotated(Secret("kept"), "kubekeep/keep", "true")}
+			b.release(t, objects, steps{"created migrate", "created app", "created kept"})
+			b.holdJob(t, "migrate", "example.com/hold")
+			b.Uninstall(t)
+			b.releaseOnceGone(t, objects, nil, steps{"created app"})
+		},
+		"a predecessor that a prune left terminating is no run of a Job that returns": func(t *testing.T, b Backend) {
+			b.release(t, migrating("1"), installed, order)
+			b.holdJob(t, "migrate", "example.com/hold")
+			b.Install(t, migrating("1")[:1], Summary(0, 0, 1, 1), order, bundle.Prune())
+			b.releaseOnceGone(t, migrating("1"), nil, nil, order)
+		},
+		"a predecessor that had failed makes no upgrade hook run in the next install": func(t *testing.T, b Backend) {
+			objects := func(image string) Objects {
+				return Objects{Hook("pre-upgrade", Job("migrate", image)), ConfigMap("app")}
+			}
+			b.release(t, objects("job:1"), steps{"created app"})
+			_, err := b.try(t, objects("job:2"), "migrate")
+			require.ErrorIs(t, err, ensure.ErrFailed)
+			b.holdJob(t, "migrate", "example.com/hold")
+			b.Uninstall(t)
+			b.Install(t, objects("job:2"), Summary(1, 0, 0, 0), bundle.DryRun())
+			b.Install(t, objects("job:2"), Summary(1, 0, 0, 0))
+			b.holdJob(t, "migrate")
+			b.requireNoWrite(t, objects("job:2"))
+		},
 		"a predecessor is not awaited in a dry run": func(t *testing.T, b Backend) {
 			b.release(t, migrating("1"), installed, order)
 			b.startExpiring(t)
