@@ -9,6 +9,7 @@ import (
 	"github.com/stretchr/testify/require"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/runtime/schema"
 	clienttesting "k8s.io/client-go/testing"
 
 	"github.com/kubekeep/kubekeep/ensure"
@@ -185,4 +186,29 @@ func TestADeleteThatIsRefusedForgetsNoRun(t *testing.T) {
 	c.ClearWrites()
 	b.Install(t, orderedRelease("1"), contract.Summary(0, 0, 6, 0), opts...)
 	require.Empty(t, c.Writes())
+}
+
+// refusingDeleteOf returns a Cluster that may not delete the objects of this name.
+func refusingDeleteOf(c *ensuretest.Cluster, name string) *bundle.Cluster {
+	return intercepted(c, func(_ context.Context, r *request, send func() error) error {
+		if r.verb == "delete" && r.name == name {
+			return apierrors.NewForbidden(schema.GroupResource{Resource: r.resource}, name, assert.AnError)
+		}
+		return send()
+	})
+}
+
+func TestAnUnfinishedRollbackOfAnAdoptionStartsNoInstall(t *testing.T) {
+	c := ensuretest.New(contract.In("shop", contract.ConfigMap("app")))
+	b := backend(c)
+	objects := contract.Objects{
+		contract.ConfigMap("app"), contract.Secret("new"),
+		contract.Hook("pre-install", contract.Job("setup", "job:1")), contract.Hook("pre-upgrade", contract.Job("backup", "job:1")),
+	}
+	_, _, err := bundle.Ensure(t.Context(), refusingDeleteOf(c, "new"), b.ID(), objects, bundle.Adopt(), bundle.RollbackOnError(), contract.FailingWait())
+	require.ErrorContains(t, err, "roll back")
+
+	_, err = b.TryInstall(t, objects, bundle.Adopt(), finishingWork(t, b))
+	require.NoError(t, err)
+	b.Gone(t, objects[2:]...)
 }

@@ -68,6 +68,8 @@ type install struct {
 	installing bool
 	// skipsUpgradeHooks means that their bodies are only recorded, as the bundle is new.
 	skipsUpgradeHooks bool
+	// movesIn means that the bundle is new, but its application was installed before.
+	movesIn bool
 	// settled counts the located members, from the first, that are known to need no write.
 	settled int
 	// allWritten is set once every wave is.

@@ -66,7 +66,8 @@ func (in *install) planRuns() {
 	hooks := filter(in.members, func(m *member) bool { return m.hook.isHook() })
 	if len(hooks) > 0 {
 		isNew := !in.record.exists() || in.record.deleted
-		startsInstall := isNew && !in.wasInstalledBefore()
+		in.movesIn = isNew && in.wasInstalledBefore()
+		startsInstall := isNew && !in.movesIn
 		in.installing = startsInstall || in.record.installing
 		in.skipsUpgradeHooks = isNew || in.installing
 	}

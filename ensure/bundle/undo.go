@@ -27,8 +27,8 @@ type undoing struct {
 	// says that there was no such bundle.
 	recorded   places
 	wasDeleted bool
-	// wasInstalling means that the call was the rest of a first install.
-	wasInstalling bool
+	// undoesInstall means that the call was a first install, or the rest of one. An adoption is neither.
+	undoesInstall bool
 	// unfinished holds the run-once members that must run again if they are undone, each
 	// with the key of its run.
 	unfinished map[identity]identity
@@ -37,14 +37,15 @@ type undoing struct {
 }
 
 func (in *install) newUndoing(op *operation) *undoing {
+	wasDeleted := in.before.deleted || (!in.before.exists() && len(in.lost) == 0)
 	u := &undoing{
 		operation:     op,
 		unsure:        placesOf(filter(in.located, func(m *member) bool { return m.outcome.Unconfirmed })),
 		recorded:      in.lost.with(in.before.places),
 		unfinished:    map[identity]identity{},
 		tasks:         sets.New[identity](),
-		wasDeleted:    in.before.deleted || (!in.before.exists() && len(in.lost) == 0),
-		wasInstalling: in.before.installing,
+		wasDeleted:    wasDeleted,
+		undoesInstall: (wasDeleted && !in.movesIn) || in.before.installing,
 	}
 	for _, m := range in.located {
 		if m.outcome.Action == ensure.Created && !m.job.Settings.DryRun && !m.change.Undone && m.change.Action != Kept {
@@ -230,8 +231,7 @@ func (u *undoing) run(ctx context.Context) error {
 func (u *undoing) forgettingRuns() func(*record) {
 	going := filter(u.created, func(m *member) bool { return m.live != nil && !m.kept() }) // one that is gone has finished and expired
 	hasRuns := len(u.tasks) > 0 || len(u.record.ran) > 0
-	undoesInstall := u.wasDeleted || u.wasInstalling
-	if undoesInstall && hasRuns {
+	if u.undoesInstall && hasRuns {
 		return startingOver(filter(going, func(m *member) bool { return u.tasks.Has(m.identity()) }))
 	}
 	return func(r *record) {
