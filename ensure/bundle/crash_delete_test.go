@@ -212,3 +212,37 @@ func TestAnUnfinishedRollbackOfAnAdoptionStartsNoInstall(t *testing.T) {
 	require.NoError(t, err)
 	b.Gone(t, objects[2:]...)
 }
+
+func TestARollbackKeepsTheLeftoversOfAnUnfinishedDeleteInMind(t *testing.T) {
+	c := ensuretest.New()
+	b := backend(c)
+	objects := contract.Objects{
+		contract.Hook("pre-install", contract.Job("a", "job:1")), contract.Hook("pre-install", contract.Job("b", "job:1")),
+		contract.Account("stuck"), contract.ConfigMap("app"),
+	}
+	b.Install(t, objects, contract.Summary(4, 0, 0, 0), finishingWork(t, b))
+	_, err := bundle.Delete(t.Context(), refusingDeleteOf(c, "stuck"), b.ID())
+	require.True(t, apierrors.IsForbidden(err), err)
+	_, _, err = bundle.Ensure(t.Context(), refusingDeleteOf(c, "b"), b.ID(), objects, bundle.RollbackOnError())
+	require.ErrorContains(t, err, "finish an earlier delete")
+
+	b.Install(t, objects, contract.Summary(3, 0, 1, 0), finishingWork(t, b))
+}
+
+func TestAJobThatADeleteCouldNotListRunsAgain(t *testing.T) {
+	c := ensuretest.New()
+	b := backend(c)
+	objects := contract.Objects{contract.Hook("pre-install", contract.Job("setup", "job:1")), contract.ConfigMap("app")}
+	b.Install(t, objects, contract.Summary(2, 0, 0, 0), finishingWork(t, b))
+	blind := intercepted(c, func(_ context.Context, r *request, send func() error) error {
+		if r.resource == "jobs" {
+			return assert.AnError
+		}
+		return send()
+	})
+	_, err := bundle.Delete(t.Context(), blind, b.ID())
+	require.ErrorIs(t, err, assert.AnError)
+	b.Gone(t, contract.ConfigMap("app"))
+
+	b.Install(t, objects, contract.Summary(2, 0, 0, 0), finishingWork(t, b))
+}

@@ -7,6 +7,8 @@ import (
 	"maps"
 	"slices"
 
+	"k8s.io/apimachinery/pkg/util/sets"
+
 	"github.com/kubekeep/kubekeep/internal/await"
 	"github.com/kubekeep/kubekeep/internal/helmhook"
 	"github.com/kubekeep/kubekeep/internal/kinds"
@@ -58,26 +60,35 @@ func (op *operation) forget(ctx context.Context, change func(*record)) {
 }
 
 // startingOver returns the change after which the next Ensure is a first install. That
-// call deletes those of the tasks that are still there, so that they run again too.
-func startingOver(tasks []*member) func(*record) {
-	marked := runs{}
-	for _, m := range tasks {
-		marked[m.identity()] = deleting
-	}
+// call deletes those of the tasks that are still there, so that they run again too. The
+// tasks that an earlier delete has left stay among them.
+func startingOver(tasks sets.Set[identity]) func(*record) {
 	return func(r *record) {
+		marked := runs{}
+		maps.Copy(marked, r.ran)
+		maps.DeleteFunc(marked, func(_ identity, state string) bool { return state != deleting })
+		for task := range tasks {
+			marked[task] = deleting
+		}
 		r.installing = true
 		r.ran = marked
 	}
 }
 
-// tasksToDelete returns the hook Jobs and Pods, and the Jobs with a recorded run. The
-// targets have only their metadata to go by.
-func (un *uninstall) tasksToDelete() []*member {
-	return filter(un.gate.targets, func(m *member) bool {
-		gk := m.place.GroupKind()
-		ranAsTask := m.wave.phase != helmhook.Main || un.record.ran[m.identity()] != ""
-		return !m.kept() && ranAsTask && (gk == kinds.Job || gk == kinds.Pod)
-	})
+// tasksToDelete returns the Jobs and Pods that are hooks or have a recorded run. The targets
+// have only their metadata to go by, and lack what could not be listed.
+func (un *uninstall) tasksToDelete() sets.Set[identity] {
+	tasks := sets.KeySet(un.record.ran)
+	for _, m := range un.gate.targets {
+		switch {
+		case m.kept():
+			tasks.Delete(m.identity())
+		case m.wave.phase != helmhook.Main:
+			tasks.Insert(m.identity())
+		}
+	}
+	maps.DeleteFunc(tasks, func(id identity, _ sets.Empty) bool { return id.kind != kinds.Job && id.kind != kinds.Pod })
+	return tasks
 }
 
 func (r runs) hasDeleting() bool { return slices.Contains(slices.Collect(maps.Values(r)), deleting) }

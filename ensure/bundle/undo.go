@@ -232,7 +232,11 @@ func (u *undoing) forgettingRuns() func(*record) {
 	going := filter(u.created, func(m *member) bool { return m.live != nil && !m.kept() }) // one that is gone has finished and expired
 	hasRuns := len(u.tasks) > 0 || len(u.record.ran) > 0
 	if u.undoesInstall && hasRuns {
-		return startingOver(filter(going, func(m *member) bool { return u.tasks.Has(m.identity()) }))
+		tasks := sets.New[identity]()
+		for _, m := range going {
+			tasks.Insert(m.identity())
+		}
+		return startingOver(tasks.Intersection(u.tasks))
 	}
 	return func(r *record) {
 		for _, m := range going {
