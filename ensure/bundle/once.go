@@ -142,6 +142,8 @@ func (in *install) reasonToLeaveAlone(m *member) string {
 		return ""
 	case inPlace && m.isTask(): // it may be running, and must then be awaited
 		return ""
+	case inPlace && m.hook.upgradeOnly(): // any later call keeps it in line, so an install must too
+		return ""
 	case m.hook.installOnly() && !in.installing:
 		return "it is an install hook, and the bundle is installed"
 	case m.hook.installOnly() && !m.isTask(): // the install's Jobs may need it

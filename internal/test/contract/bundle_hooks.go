@@ -144,6 +144,18 @@ func hooks() map[string]func(*testing.T, Backend) {
 			objects := Objects{Secret("licence"), Deployment("web"), Hook("pre-install", Job("setup", "job:1"))}
 			b.release(t, objects, steps{"created setup", "updated licence", "created web"}, bundle.Adopt())
 		},
+		"a hook for upgrades that a Delete left is not put off to the call after the install": func(t *testing.T, b Backend) {
+			objects := func(version string) Objects {
+				secret := Annotated(Secret("s", "v", version), "helm.sh/resource-policy", "keep")
+				return Objects{ConfigMap("app"), Hook("pre-upgrade", secret)}
+			}
+			b.release(t, objects("1")[:1], steps{"created app"})
+			b.release(t, objects("1"), steps{"created s"})
+			b.Uninstall(t)
+			_, err := b.TryInstall(t, objects("2"))
+			require.NoError(t, err)
+			b.requireNoWrite(t, objects("2"))
+		},
 		"a hook for upgrades runs in the release that adds it": func(t *testing.T, b Backend) {
 			b.release(t, Objects{ConfigMap("app")}, steps{"created app"})
 			b.release(t, chart("post-upgrade", "2"), steps{"updated app", "created hook"})
