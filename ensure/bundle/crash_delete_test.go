@@ -213,6 +213,22 @@ func TestAnUnfinishedRollbackOfAnAdoptionStartsNoInstall(t *testing.T) {
 	b.Gone(t, objects[2:]...)
 }
 
+func TestTheCleanupOfAnAdoptionLeavesTheApplicationInstalled(t *testing.T) {
+	b := backend(ensuretest.New(contract.In("shop", contract.ConfigMap("app"))))
+	objects := contract.Objects{contract.ConfigMap("app"), contract.Secret("new"), contract.Hook("pre-install", contract.Job("setup", "job:1"))}
+	_, cleanup, err := bundle.Ensure(t.Context(), b.Bundles, b.ID(), objects, bundle.Adopt())
+	require.NoError(t, err)
+	require.NoError(t, cleanup())
+	b.Gone(t, objects[1:]...)
+
+	members, err := bundle.Get(t.Context(), b.Bundles, b.ID())
+	require.NoError(t, err)
+	require.Len(t, members, 1)
+	_, err = b.TryInstall(t, objects, finishingWork(t, b))
+	require.NoError(t, err)
+	b.Gone(t, objects[2])
+}
+
 func TestARollbackKeepsTheLeftoversOfAnUnfinishedDeleteInMind(t *testing.T) {
 	c := ensuretest.New()
 	b := backend(c)

@@ -64,9 +64,9 @@ func (in *install) hasPresentBody(m *member) bool {
 // planRuns finds whether this is an install or an upgrade, and which members to leave alone.
 func (in *install) planRuns() {
 	hooks := filter(in.members, func(m *member) bool { return m.hook.isHook() })
+	isNew := !in.record.exists() || in.record.deleted
+	in.movesIn = isNew && in.wasInstalledBefore()
 	if len(hooks) > 0 {
-		isNew := !in.record.exists() || in.record.deleted
-		in.movesIn = isNew && in.wasInstalledBefore()
 		startsInstall := isNew && !in.movesIn
 		in.installing = startsInstall || in.record.installing
 		in.skipsUpgradeHooks = isNew || in.installing

@@ -144,6 +144,9 @@ func (in *install) cleanup(ctx context.Context) ensure.Cleanup {
 		return cleanup.None
 	}
 	template := in.newUndoing(in.operation)
+	if in.movesIn { // what it adopted stays, and so the bundle does
+		template.wasDeleted = false
+	}
 	madeParent := template.wasDeleted && in.record.exists() && !in.record.deleted
 	if len(template.created) == 0 && !madeParent {
 		return cleanup.None

@@ -40,7 +40,7 @@ func TestADesiredTreeDecodesToTheObjectItCameFrom(t *testing.T) {
 }
 
 func TestCloneAsJSONGivesWhatDecodingWould(t *testing.T) {
-	root := map[string]any{"bytes": []byte("ab"), "list": []any{json.RawMessage(`{"a":1}`), nil, int64(2), 0.5, true, "s"}}
+	root := map[string]any{"bytes": []byte("ab"), "list": []any{json.RawMessage(`{"a":1}`), json.RawMessage("null"), nil, int64(2), 0.5, true, "s"}}
 	encoded, err := tree.Encode(root)
 	require.NoError(t, err)
 	require.Equal(t, parse(t, string(encoded)), tree.CloneAsJSON(root))

@@ -110,7 +110,8 @@ func clone[T any](root T, convertLeaf func(any) any) T {
 	default:
 		out = convertLeaf(v)
 	}
-	return out.(T)
+	cloned, _ := out.(T) // a leaf may have become nil
+	return cloned
 }
 
 // TextBytes returns the total length of a tree's strings.
