@@ -20,6 +20,8 @@ type operation struct {
 	cluster *Cluster
 	id      ID
 	names
+	// owner is built when first needed, which an idle call spares.
+	owner func() apply.Owner
 
 	// childSet is set for a call on a child set, which has no parent ConfigMap and no claim.
 	childSet *childSet
@@ -47,15 +49,14 @@ type operation struct {
 }
 
 // names is how a bundle or a child set marks and finds its members.
-type names struct {
-	applySet, selector, manager string
-	// owner is built when first needed, which an idle call spares.
-	owner func() apply.Owner
-}
+type names struct{ applySet, selector, manager string }
 
 func newNames(applySet, manager string) names {
-	owner := func() apply.Owner { return apply.NewOwner(manager, map[string]string{memberLabel: applySet}) }
-	return names{applySet: applySet, selector: memberLabel + "=" + applySet, manager: manager, owner: sync.OnceValue(owner)}
+	return names{applySet: applySet, selector: memberLabel + "=" + applySet, manager: manager}
+}
+
+func (n names) newOwner() apply.Owner {
+	return apply.NewOwner(n.manager, map[string]string{memberLabel: n.applySet})
 }
 
 func newOperation(cluster *Cluster, id ID, opts []Option) (*operation, error) {
@@ -73,7 +74,14 @@ func newOperation(cluster *Cluster, id ID, opts []Option) (*operation, error) {
 }
 
 func operationOn(cluster *Cluster, id ID, derived names, o options) *operation {
-	return &operation{options: o, cluster: cluster, id: id, names: derived, controllers: o.controllers()}
+	return &operation{
+		options:     o,
+		cluster:     cluster,
+		id:          id,
+		names:       derived,
+		owner:       sync.OnceValue(derived.newOwner),
+		controllers: o.controllers(),
+	}
 }
 
 // client returns a client that writes only while the call holds the claim. In a child
