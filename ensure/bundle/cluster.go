@@ -30,6 +30,8 @@ type Cluster struct {
 	recent    *recent
 	// summaries holds those of the members' bodies; a watched Cluster's, only of those that run once.
 	summaries *lru.Cache[summaryKey, knownSummary]
+	// places holds what the latest lists of places parse to. The bundles of a fleet share one.
+	places *lru.Cache[string, places]
 	// names holds what is derived from each valid ID.
 	names *lru.Cache[ID, names]
 	// parents holds each bundle's parent as the last call left it, unclaimed.
@@ -44,10 +46,11 @@ type Cluster struct {
 	classes *lru.Cache[string, seenClass]
 }
 
-// maxObjects and maxBundles bound what a Cluster remembers.
+// These bound what a Cluster remembers.
 const (
-	maxObjects = 1 << 16
-	maxBundles = 1 << 14
+	maxObjects    = 1 << 16
+	maxBundles    = 1 << 14
+	maxPlaceLists = 1 << 6
 )
 
 func newCluster(api resource.API) *Cluster {
@@ -56,6 +59,7 @@ func newCluster(api resource.API) *Cluster {
 		memo:      apply.NewMemo(maxObjects),
 		recent:    newRecent(),
 		summaries: bounded.NewLRU[summaryKey, knownSummary](maxObjects),
+		places:    bounded.NewLRU[string, places](maxPlaceLists),
 		names:     bounded.NewLRU[ID, names](maxBundles),
 		parents:   bounded.NewLRU[ID, record](maxBundles),
 		claims:    bounded.NewLRU[ID, seenClaim](maxBundles),
@@ -121,4 +125,16 @@ func (c *Cluster) namesOf(id ID) (names, error) {
 	derived := newNames(id.applySet(), id.manager())
 	c.names.Add(id, derived)
 	return derived, nil
+}
+
+// parsePlaces returns places that must not be changed.
+func (c *Cluster) parsePlaces(text string) (places, error) {
+	if known, found := c.places.Get(text); found {
+		return known, nil
+	}
+	parsed, err := parsePlaces(text)
+	if err == nil {
+		c.places.Add(text, parsed)
+	}
+	return parsed, err
 }

@@ -91,7 +91,7 @@ func (in *install) recordFits(watch *mirror.Mirror, last *lastCall) bool {
 		return false
 	}
 	var err error
-	in.record, err = in.parent.decodeOnce(entry)
+	in.record, err = in.parent.decode(entry.Object)
 	if err != nil || in.record.claim != "" || in.record.deleted || in.record.installing || in.mustSupersede() {
 		return false
 	}

@@ -69,7 +69,7 @@ func newOperation(cluster *Cluster, id ID, opts []Option) (*operation, error) {
 		return nil, err
 	}
 	op := operationOn(cluster, id, derived, o)
-	op.parent = parent{id: id, names: derived, api: cluster.api}
+	op.parent = parent{id: id, names: derived, cluster: cluster}
 	return op, nil
 }
 

@@ -16,7 +16,6 @@ import (
 
 	"github.com/kubekeep/kubekeep/ensure"
 	"github.com/kubekeep/kubekeep/internal/kinds"
-	"github.com/kubekeep/kubekeep/internal/mirror"
 	"github.com/kubekeep/kubekeep/internal/object"
 	"github.com/kubekeep/kubekeep/internal/remote"
 	"github.com/kubekeep/kubekeep/internal/resource"
@@ -82,11 +81,11 @@ func (r record) says(other record) bool {
 type parent struct {
 	id ID
 	names
-	api resource.API
+	cluster *Cluster
 }
 
 func (p parent) client() resource.Client {
-	return p.api.Client(configMapsIn(p.id.Namespace), resource.Typed)
+	return p.cluster.api.Client(configMapsIn(p.id.Namespace), resource.Typed)
 }
 
 func configMapsIn(namespace string) resource.Place { return builtInPlace(kinds.ConfigMap, namespace) }
@@ -107,18 +106,6 @@ func (p parent) read(ctx context.Context) (record, error) {
 	return r, p.fail("read", err)
 }
 
-// decodeOnce keeps the record with the watch's version of the parent.
-func (p parent) decodeOnce(entry *mirror.Entry) (record, error) {
-	if r, known := entry.Decoded.Load().(record); known {
-		return r, nil
-	}
-	r, err := p.decode(entry.Object)
-	if err == nil {
-		entry.Decoded.Store(r)
-	}
-	return r, err
-}
-
 func (p parent) decode(live object.Object) (record, error) {
 	annotations := live.GetAnnotations()
 	if live.GetLabels()[idLabel] != p.applySet {
@@ -131,7 +118,7 @@ func (p parent) decode(live object.Object) (record, error) {
 	if err != nil {
 		return record{}, err
 	}
-	recorded, placesErr := parsePlaces(stored.Data[placesKey])
+	recorded, placesErr := p.cluster.parsePlaces(stored.Data[placesKey])
 	ran, ranErr := parseRuns(stored.Data[ranKey])
 	return record{
 		stored:     stored,

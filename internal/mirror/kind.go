@@ -41,8 +41,6 @@ type Entry struct {
 	Content *Content
 	// Ready is for the mirror's user to set, once it has found this version ready.
 	Ready atomic.Bool
-	// Decoded is for the mirror's user to set, to what it has read from this version.
-	Decoded atomic.Value
 }
 
 // Content stands for an object apart from its status.
