@@ -109,6 +109,10 @@ func (w *waiter) round(ctx context.Context) Failures {
 			if !ok { // closed, or an error
 				return nil
 			}
+			// A watch starts from the server's cache, which may be behind the read.
+			if isOlder(obj, objects[obj.GetName()]) {
+				continue
+			}
 			// A deletion carries the last state: a Job may finish and expire at once.
 			if failures := w.check(obj.GetName(), obj); failures != nil {
 				return failures
@@ -122,6 +126,14 @@ func (w *waiter) round(ctx context.Context) Failures {
 		}
 	}
 	return nil
+}
+
+// isOlder reports whether obj is known to be an earlier version than read, which may be nil.
+func isOlder(obj, read object.Object) bool {
+	if read == nil || obj.GetResourceVersion() == read.GetResourceVersion() {
+		return false
+	}
+	return object.AtLeast(read.GetResourceVersion(), obj.GetResourceVersion())
 }
 
 // confirmGone shows the check the object's last state as terminating, before its absence.
