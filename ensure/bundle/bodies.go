@@ -126,7 +126,6 @@ func (in *install) setBody(m *member, body *apply.Body, summary *apply.Summary) 
 		guard = func(live object.Object) error { return in.guardChild(m, live) }
 	}
 	m.summary = summary
-	m.digest = new(summary.PublicDigest())
 	m.job = apply.Job{
 		Body:         body,
 		Settings:     m.job.Settings,

@@ -170,7 +170,7 @@ func (in *install) checkChildren() error {
 		case m.hook.never:
 		case m.hook.forOneEvent():
 			m.fail(errors.New("operator.Children cannot tell an install from an upgrade; give the hook both events, or none"))
-		case m.hasTTL():
+		case m.hasTTL:
 			m.fail(errors.New("a Job with ttlSecondsAfterFinished would run again each time that it expires; drop that field"))
 		}
 	}

@@ -246,19 +246,44 @@ func TestARollbackKeepsTheLeftoversOfAnUnfinishedDeleteInMind(t *testing.T) {
 }
 
 func TestAJobThatADeleteCouldNotListRunsAgain(t *testing.T) {
+	for _, events := range []string{"pre-install", "pre-install,pre-upgrade"} {
+		t.Run(events, func(t *testing.T) {
+			c := ensuretest.New()
+			b := backend(c)
+			objects := contract.Objects{contract.Hook(events, contract.Job("setup", "job:1")), contract.ConfigMap("app")}
+			b.Install(t, objects, contract.Summary(2, 0, 0, 0), finishingWork(t, b))
+			blind := intercepted(c, func(_ context.Context, r *request, send func() error) error {
+				if r.resource == "jobs" {
+					return assert.AnError
+				}
+				return send()
+			})
+			_, err := bundle.Delete(t.Context(), blind, b.ID())
+			require.ErrorIs(t, err, assert.AnError)
+			b.Gone(t, contract.ConfigMap("app"))
+
+			b.Install(t, objects, contract.Summary(2, 0, 0, 0), finishingWork(t, b))
+			c.ClearWrites()
+			_, err = b.TryInstall(t, objects)
+			require.NoError(t, err)
+			require.Empty(t, c.Writes())
+		})
+	}
+}
+
+func TestALeftoverJobRunsAgainWhenALaterReleaseGivesIt(t *testing.T) {
 	c := ensuretest.New()
 	b := backend(c)
-	objects := contract.Objects{contract.Hook("pre-install", contract.Job("setup", "job:1")), contract.ConfigMap("app")}
-	b.Install(t, objects, contract.Summary(2, 0, 0, 0), finishingWork(t, b))
-	blind := intercepted(c, func(_ context.Context, r *request, send func() error) error {
-		if r.resource == "jobs" {
-			return assert.AnError
-		}
-		return send()
-	})
-	_, err := bundle.Delete(t.Context(), blind, b.ID())
-	require.ErrorIs(t, err, assert.AnError)
-	b.Gone(t, contract.ConfigMap("app"))
+	without := contract.Objects{contract.ConfigMap("app")}
+	with := append(slices.Clone(without), contract.Hook("pre-install,pre-upgrade", contract.Job("migrate", "job:1")))
+	b.Install(t, with, contract.Summary(2, 0, 0, 0), finishingWork(t, b))
+	_, err := bundle.Delete(t.Context(), refusingDeleteOf(c, "migrate"), b.ID())
+	require.True(t, apierrors.IsForbidden(err), err)
 
-	b.Install(t, objects, contract.Summary(2, 0, 0, 0), finishingWork(t, b))
+	b.Install(t, without, contract.Summary(1, 0, 0, 0))
+	c.ClearWrites()
+	b.Install(t, without, contract.Summary(0, 0, 1, 0))
+	require.Empty(t, c.Writes())
+	b.Install(t, with, contract.Summary(1, 0, 1, 0), finishingWork(t, b))
+	b.Install(t, with, contract.Summary(0, 0, 2, 0))
 }

@@ -139,7 +139,7 @@ func (in *install) runOnServer(ctx context.Context) error {
 	}
 	in.intent = in.waiterDigest
 	in.atRelease = in.noteProgress
-	hasRuns := slices.ContainsFunc(in.located, func(m *member) bool { return m.hook.isHook() || m.hasTTL() })
+	hasRuns := slices.ContainsFunc(in.located, func(m *member) bool { return m.hook.isHook() || m.hasTTL })
 	if hasRuns || len(in.late) > 0 || len(wavesOf(in.located)) > 1 {
 		in.bodiesDigest = in.digestBodies()
 	}

@@ -1,17 +1,10 @@
 package bundle
 
 import (
-	"cmp"
 	"context"
-	"fmt"
 	"maps"
-	"slices"
 
 	"k8s.io/apimachinery/pkg/util/sets"
-
-	"github.com/kubekeep/kubekeep/internal/await"
-	"github.com/kubekeep/kubekeep/internal/helmhook"
-	"github.com/kubekeep/kubekeep/internal/kinds"
 )
 
 // The parent forgets a run before the deletes that undo it. If it did so afterwards, a
@@ -73,76 +66,4 @@ func startingOver(tasks sets.Set[identity]) func(*record) {
 		r.installing = true
 		r.ran = marked
 	}
-}
-
-// tasksToDelete returns the Jobs and Pods that are hooks or have a recorded run. The targets
-// have only their metadata to go by, and lack what could not be listed.
-func (un *uninstall) tasksToDelete() sets.Set[identity] {
-	tasks := sets.KeySet(un.record.ran)
-	for _, m := range un.gate.targets {
-		switch {
-		case m.kept():
-			tasks.Delete(m.identity())
-		case m.wave.phase != helmhook.Main:
-			tasks.Insert(m.identity())
-		}
-	}
-	maps.DeleteFunc(tasks, func(id identity, _ sets.Empty) bool { return id.kind != kinds.Job && id.kind != kinds.Pod })
-	return tasks
-}
-
-func (r runs) hasDeleting() bool { return slices.Contains(slices.Collect(maps.Values(r)), deleting) }
-
-func (r runs) withoutDeleting() runs {
-	rest := maps.Clone(r)
-	maps.DeleteFunc(rest, func(_ identity, state string) bool { return state == deleting })
-	return rest
-}
-
-// isLeftover reports whether the live object is a task that an unfinished delete was to remove.
-func (in *install) isLeftover(m *member) bool {
-	given := m.source != nil
-	return given && in.record.ran[m.identity()] == deleting && m.isRerunnable()
-}
-
-// deleteLeftovers takes the place of the call's start, and has it read and plan again.
-func (in *install) deleteLeftovers(ctx context.Context) error {
-	if err := in.takeClaim(ctx, in.record); err != nil {
-		return err
-	}
-	g := in.gateForLeftovers()
-	if err := g.removeStage(ctx, g.targets); err != nil {
-		return fmt.Errorf("finish an earlier delete: %w", err)
-	}
-	err := in.release(ctx, func(r *record) { r.ran = r.ran.withoutDeleting() })
-	return cmp.Or(err, await.Reason(ctx), errOvertaken)
-}
-
-// gateForLeftovers uses stand-ins, as the report is of the install that follows.
-func (in *install) gateForLeftovers() *gate {
-	var leftovers, staying []*member
-	for _, m := range slices.Concat(in.located, in.found.others) {
-		standIn := m.standIn()
-		standIn.live = m.live
-		standIn.readErr = m.readErr
-		switch {
-		case !in.isLeftover(m) || m.job.Settings.DryRun:
-			staying = append(staying, standIn)
-		case m.readErr != nil: // the gate fails it
-			leftovers = append(leftovers, standIn)
-		case m.live != nil:
-			standIn.uid = m.live.GetUID()
-			leftovers = append(leftovers, standIn)
-		}
-	}
-	g := in.newGate(nil, staying, readResult{})
-	g.targets = leftovers
-	return g
-}
-
-// assumeGone has a dry run create the member, as the real call would once the live object went.
-func (m *member) assumeGone() {
-	m.live = nil
-	m.mustRead = false
-	m.job.Offline = true
 }

@@ -44,16 +44,14 @@ type member struct {
 	// summary is that of its body. The job lacks the body itself until that is needed.
 	summary *apply.Summary
 	job     apply.Job
-	// digest is the body's public digest, once that is known. An idle call knows it with no body.
-	digest *string
 	// inSync is the action to report if the plan found that it needs no write.
 	inSync ensure.Action
 	// mustRead means that live will not do as the start of a write.
 	mustRead bool
 	outcome  apply.Outcome
 	hook     hook
-	// expires is set for a Job with a TTL.
-	expires bool
+	// hasTTL is set for a Job that is deleted once it has finished.
+	hasTTL bool
 	// leftAlone means that it has had its one run, or is to have none, and is not written.
 	leftAlone bool
 	// holdsUpRelease means that the call has waited for it with later waves still to write.

@@ -128,7 +128,7 @@ func (in *install) chooseFromPair(m *member) {
 	}
 	m.source = chosen.source
 	m.given = chosen.given
-	m.expires = chosen.expires
+	m.hasTTL = chosen.hasTTL
 	m.hook.events = chosen.hook.events
 	m.job.Settings = chosen.job.Settings
 	in.setBody(m, chosen.job.Body, chosen.summary)

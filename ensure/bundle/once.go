@@ -17,9 +17,7 @@ import (
 // Some members run once and are not kept in place: a Job that expires, and a hook for
 // installs alone or for upgrades alone. The parent records with which body each has run.
 
-func (m *member) hasTTL() bool { return m.expires }
-
-func (m *member) runsOnce() bool { return m.hook.forOneEvent() || m.hasTTL() }
+func (m *member) runsOnce() bool { return m.hook.forOneEvent() || m.hasTTL }
 
 // isTask reports whether the member runs to an end, as opposed to what a task needs.
 func (m *member) isTask() bool {
@@ -29,7 +27,7 @@ func (m *member) isTask() bool {
 }
 
 // isRerunnable reports whether a new body means a new run, and so a new object.
-func (m *member) isRerunnable() bool { return m.isTask() && (m.hook.isHook() || m.hasTTL()) }
+func (m *member) isRerunnable() bool { return m.isTask() && (m.hook.isHook() || m.hasTTL) }
 
 // hasSucceeded ignores the member's ReadyWhen, which may accept a task that still runs.
 func (m *member) hasSucceeded() bool {
@@ -49,7 +47,7 @@ func (m *member) hasFailed() bool {
 }
 
 // runDigest is the same for every body of a Secret.
-func (m *member) runDigest() string { return cmp.Or(*m.digest, "-") }
+func (m *member) runDigest() string { return cmp.Or(m.summary.PublicDigest(), "-") }
 
 // isMember reports whether the live object has this bundle's label.
 func (in *install) isMember(m *member) bool {
@@ -58,14 +56,15 @@ func (in *install) isMember(m *member) bool {
 
 // hasPresentBody reports whether the live object was written with the given body.
 func (in *install) hasPresentBody(m *member) bool {
-	return in.isMember(m) && in.owner().LastApplied(*m.digest, m.live) && !m.holdsOtherOfPair()
+	return in.isMember(m) && in.owner().LastApplied(m.summary.PublicDigest(), m.live) && !m.holdsOtherOfPair()
 }
 
 // planRuns finds whether this is an install or an upgrade, and which members to leave alone.
 func (in *install) planRuns() {
 	hooks := filter(in.members, func(m *member) bool { return m.hook.isHook() })
 	isNew := !in.record.exists() || in.record.deleted
-	in.movesIn = isNew && in.wasInstalledBefore()
+	matters := len(hooks) > 0 || in.childSet == nil // to hooks, and to a bundle's cleanup
+	in.movesIn = isNew && matters && in.wasInstalledBefore()
 	if len(hooks) > 0 {
 		startsInstall := isNew && !in.movesIn
 		in.installing = startsInstall || in.record.installing
@@ -182,7 +181,7 @@ func (m *member) dependsOnRead() bool { return m.leftAlone || m.isRerunnable() }
 // stateOfRun returns what the parent should say of a member, given what it says now.
 func (in *install) stateOfRun(m *member, recorded runs) string {
 	switch {
-	case recorded[m.identity()] == deleting: // the live object is of the last install
+	case recorded.marksForDeletion(m): // the live object is of the last install
 		return deleting
 	case in.isOfForgottenRun(m, recorded):
 	case m.hasFailed() && in.owner().Stamped(m.live): // with any body, so that a fix runs
@@ -214,7 +213,7 @@ func (in *install) isOfForgottenRun(m *member, recorded runs) bool {
 // a TTL may simply have expired, so that is doubted only once a call has given up on it.
 func (m *member) isYetToSucceed(recorded runs) bool {
 	stillDue := recorded[m.runKey()] == due && !m.written()
-	doubted := m.holdsUpRelease && (m.failed() || !m.hasTTL())
+	doubted := m.holdsUpRelease && (m.failed() || !m.hasTTL)
 	return (stillDue || doubted) && m.isTask() && !m.hasSucceeded()
 }
 
@@ -223,7 +222,7 @@ func (in *install) withRuns(recorded runs) runs {
 	next := runs{}
 	maps.Copy(next, recorded)
 	for _, m := range filter(in.located, (*member).runsOnce) {
-		if m.digest == nil || m.job.Settings.DryRun { // a late member may have failed before it got a body
+		if m.summary == nil || m.job.Settings.DryRun { // a late member may have failed before it got a body
 			continue
 		}
 		if state := in.stateOfRun(m, recorded); state != "" {
@@ -252,7 +251,7 @@ func (in *install) hasRunsToPrune() bool {
 
 // runsAreSettled reports whether the parent has nothing to learn of runs, for an idle call.
 func (in *install) runsAreSettled() bool {
-	if in.hasRunsToPrune() {
+	if in.hasRunsToPrune() || in.hasLeftovers() {
 		return false
 	}
 	once := filter(in.located, (*member).runsOnce)
@@ -292,7 +291,7 @@ func (in *install) noteFailedRuns(ctx context.Context) error {
 // replaceIfRerun has a task run anew for a new body, which an update would not do. A Job
 // that is no hook may be in the middle of its work, and is replaced only once it has ended.
 func (in *install) replaceIfRerun(m *member, job *apply.Job) {
-	if m.live == nil || !m.isRerunnable() || in.owner().LastApplied(*m.digest, m.live) {
+	if m.live == nil || !m.isRerunnable() || in.owner().LastApplied(m.summary.PublicDigest(), m.live) {
 		return
 	}
 	ended := m.hasSucceeded() || m.hasFailed()

@@ -35,7 +35,7 @@ func (in *install) plan(ctx context.Context) (work bool, err error) {
 	}
 	work = slices.ContainsFunc(in.located, in.needsWrite) || !in.recordAtStart().says(in.record)
 
-	work = work || len(in.late) > 0 || in.record.installing
+	work = work || len(in.late) > 0 || in.record.installing || in.hasLeftovers()
 	in.stale = in.newGate(in.notGiven(in.found.others), in.located, in.found)
 	if in.options.prune {
 		in.stale.pruning = true

@@ -79,7 +79,7 @@ func (in *install) identify(objects []ensure.Object) error {
 		}
 		m := in.newMember(resource.Place{GroupVersionKind: gvk, Namespace: obj.GetNamespace()}, obj.GetName())
 		m.source = obj
-		m.expires = ready.Expires(obj, m.ref())
+		m.hasTTL = ready.Expires(obj, m.ref())
 		m.job.Settings = settings
 		m.fail(settings.Invalid)
 		m.fail(in.placeInWave(m))

@@ -29,7 +29,7 @@ func (in *install) start(ctx context.Context) error {
 	if in.options.dryRun {
 		return in.previewParent(ctx)
 	}
-	if in.record.ran.hasDeleting() {
+	if in.hasLeftovers() {
 		return in.deleteLeftovers(ctx)
 	}
 	unguarded := !in.record.exists()
