@@ -16,7 +16,7 @@ type closing struct{ from atomic.Pointer[time.Time] }
 
 // begin spares the connections for the first fifth of the drain. They may be the only way to
 // a webhook that no other replica has, and that is about to be removed.
-func (c *closing) begin(drain time.Duration) { c.from.Store(new(time.Now().Add(drain / 5))) }
+func (c *closing) begin(period time.Duration) { c.from.Store(new(time.Now().Add(period / 5))) }
 
 func (c *closing) hasBegun() bool { return c.from.Load() != nil }
 

@@ -2,6 +2,8 @@ package admission
 
 import (
 	"context"
+	"net/http"
+	"slices"
 	"sync"
 	"time"
 )
@@ -9,14 +11,15 @@ import (
 // stopGap is the longest pause between the stops of two webhooks that share a drain.
 const stopGap = time.Second
 
-// sharedDrain lets the webhooks of a ServeMux, which their owner stops one by one, drain
-// once. The whole mux closes connections in the first one's drain, so that time counts for
-// all. The zero value is ready to use.
-type sharedDrain struct {
+// drain is the time for which stopped webhooks serve on, for callers that have not yet heard:
+// of the Pod's end, or of an entry that was removed just now. The webhooks of a ServeMux share
+// one, also if their owner stops them one by one. The whole mux closes connections in the
+// first one's drain, so that time counts for all. The zero value is ready to use.
+type drain struct {
 	closing closing
 
 	mu sync.Mutex
-	// running and stopping count the webhooks.
+	// running counts the webhooks from Start, and stopping the stops under way.
 	running, stopping int
 	// began is when the first of the present stops began, and ended when the last stop ended.
 	began, ended time.Time
@@ -27,44 +30,58 @@ type sharedDrain struct {
 }
 
 // add notes a webhook that has started. Its process is not ending, so earlier stops do not count.
-func (d *sharedDrain) add() {
+func (d *drain) add() {
 	d.mu.Lock()
 	defer d.mu.Unlock()
 	d.running++
 	d.ended = time.Time{}
 }
 
-func (d *sharedDrain) isUnderWay() bool {
+func (d *drain) remove() {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	d.running--
+}
+
+func (d *drain) closeIfDue(w http.ResponseWriter) {
+	if d.closing.hasBegun() && d.isUnderWay() {
+		d.closing.closeIfDue(w)
+	}
+}
+
+func (d *drain) isUnderWay() bool {
 	d.mu.Lock()
 	defer d.mu.Unlock()
 	return d.isUnderWayLocked()
 }
 
-func (d *sharedDrain) isUnderWayLocked() bool { return d.stopping > 0 || time.Since(d.ended) < stopGap }
+func (d *drain) isUnderWayLocked() bool { return d.stopping > 0 || time.Since(d.ended) < stopGap }
 
-// stop has a webhook that was added leave, and waits for what remains of its drain.
-func (d *sharedDrain) stop(ctx context.Context, w *Webhook) error {
-	first, timeout := d.begin(w.config.Drain)
+// stop has the webhooks leave together, and waits for what remains of the period.
+func (d *drain) stop(ctx context.Context, period time.Duration, webhooks ...*Webhook) error {
+	first, timeout := d.begin(period)
 	defer d.end()
 	ctx, cancel := context.WithTimeout(ctx, timeout)
 	defer cancel()
-	err := leaveTogether(ctx, w)
-	since := d.left(w, first, ctx.Err() != nil)
-	time.Sleep(w.config.Drain - time.Since(since))
+	err := leaveTogether(ctx, webhooks...)
+	since := d.left(webhooks, first, ctx.Err() != nil)
+	neverCalled := len(webhooks) > 0 && !slices.ContainsFunc(webhooks, (*Webhook).wasRegistered)
+	if !neverCalled {
+		time.Sleep(period - time.Since(since))
+	}
 	return err
 }
 
 // begin reports whether this stop begins a drain, and how long its requests may take.
-func (d *sharedDrain) begin(drain time.Duration) (first bool, timeout time.Duration) {
+func (d *drain) begin(period time.Duration) (first bool, timeout time.Duration) {
 	d.mu.Lock()
 	defer d.mu.Unlock()
 	first = !d.isUnderWayLocked()
 	if first {
 		d.began = time.Now()
 		d.silent = false
-		d.closing.begin(drain)
+		d.closing.begin(period)
 	}
-	d.running--
 	d.stopping++
 	if d.silent {
 		return first, leaveTimeout / 10
@@ -72,14 +89,14 @@ func (d *sharedDrain) begin(drain time.Duration) (first bool, timeout time.Durat
 	return first, leaveTimeout
 }
 
-// left returns when the drain of w counts as having begun. The API server also needs time to
-// hear of removed entries. A webhook between the first and the last leaves that wait to the
-// last, and stays mounted until then.
-func (d *sharedDrain) left(w *Webhook, first, timedOut bool) time.Time {
+// left returns when the drain of these webhooks counts as having begun. The API server also
+// needs time to hear of removed entries. A webhook between the first and the last leaves that
+// wait to the last, and stays mounted until then.
+func (d *drain) left(webhooks []*Webhook, first, timedOut bool) time.Time {
 	d.mu.Lock()
 	defer d.mu.Unlock()
 	d.silent = d.silent || timedOut
-	if w.isUnregistered() {
+	if slices.ContainsFunc(webhooks, (*Webhook).isUnregistered) {
 		d.unregistered = time.Now()
 	}
 	firstOrLast := first || d.running == 0
@@ -89,7 +106,7 @@ func (d *sharedDrain) left(w *Webhook, first, timedOut bool) time.Time {
 	return d.began
 }
 
-func (d *sharedDrain) end() {
+func (d *drain) end() {
 	d.mu.Lock()
 	defer d.mu.Unlock()
 	d.stopping--

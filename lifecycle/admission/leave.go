@@ -3,7 +3,6 @@ package admission
 import (
 	"context"
 	"errors"
-	"slices"
 	"sync"
 	"time"
 
@@ -18,24 +17,6 @@ import (
 // also when the API server is silent.
 const leaveTimeout = 5 * time.Second
 
-// leaveAndDrain has the webhooks leave together, and then serves on for callers that have
-// not yet heard: of the Pod's end, or of an entry that was removed just now.
-func leaveAndDrain(ctx context.Context, drain time.Duration, webhooks ...*Webhook) error {
-	since := time.Now()
-	ctx, cancel := context.WithTimeout(ctx, leaveTimeout)
-	defer cancel()
-	err := leaveTogether(ctx, webhooks...)
-	if slices.ContainsFunc(webhooks, (*Webhook).isUnregistered) {
-		since = time.Now()
-	}
-	// Webhooks register in order, so if the first never did, nothing has called.
-	neverCalled := len(webhooks) > 0 && webhooks[0].publisher.last.Load() == nil
-	if !neverCalled {
-		time.Sleep(drain - time.Since(since))
-	}
-	return err
-}
-
 func leaveTogether(ctx context.Context, webhooks ...*Webhook) error {
 	hasPending := sync.OnceValues(func() (bool, error) { return webhooks[0].install.hasPending(ctx) })
 	errs := make([]error, len(webhooks))
@@ -43,13 +24,17 @@ func leaveTogether(ctx context.Context, webhooks ...*Webhook) error {
 	return errors.Join(errs...)
 }
 
-// stop is the end of a webhook from Start.
+// stop is the end of a webhook from Start. One that never started drains apart from its mux.
 func (w *Webhook) stop(ctx context.Context) error {
-	if w.mux != nil && w.started.Load() {
-		return w.mux.drain.stop(ctx, w)
+	if w.mux == nil || !w.started.Load() {
+		return new(drain).stop(ctx, w.config.Drain, w)
 	}
-	return leaveAndDrain(ctx, w.config.Drain, w)
+	w.mux.drain.remove()
+	return w.mux.drain.stop(ctx, w.config.Drain, w)
 }
+
+// wasRegistered is true also of a webhook whose start failed after that.
+func (w *Webhook) wasRegistered() bool { return w.started.Load() || w.publisher.last.Load() != nil }
 
 func (w *Webhook) isUnregistered() bool { return w.unregistered.Load() != nil }
 

@@ -38,7 +38,7 @@ type ServeMux struct {
 	watcher atomic.Pointer[sweeper]
 
 	redirector redirector
-	drain      sharedDrain
+	drain      drain
 }
 
 type route struct{ method, path string }
@@ -72,9 +72,7 @@ func (m *ServeMux) RemoveHandler(method, path string) {
 // ServeHTTP answers 404 to a request that has no handler, unless it is a call from the API
 // server. That is redirected over a new connection, as another replica may have the path.
 func (m *ServeMux) ServeHTTP(w http.ResponseWriter, r *http.Request) {
-	if m.drain.isUnderWay() {
-		m.drain.closing.closeIfDue(w)
-	}
+	m.drain.closeIfDue(w)
 	if h, ok := m.routes.Load(route{r.Method, r.URL.Path}); ok {
 		h.(http.Handler).ServeHTTP(w, r)
 		return

@@ -34,8 +34,7 @@ type Server struct {
 	webhooks     []*Webhook
 	sweeper      *sweeper
 
-	ready   atomic.Bool
-	closing closing
+	ready atomic.Bool
 }
 
 // Serve starts an HTTPS server, registers its webhooks, and keeps them and its certificate
@@ -52,8 +51,8 @@ func Serve(ctx context.Context, config ServerConfig) (*Server, error) {
 	s := &Server{config: config, listener: config.Listener}
 	err := config.validate()
 	if err == nil {
-		drain := cmp.Or(config.Drain, defaultDrain)
-		plan := lifecycle.Plan{Name: "webhook server", StopTimeout: drain + 30*time.Second}
+		period := cmp.Or(config.Drain, defaultDrain)
+		plan := lifecycle.Plan{Name: "webhook server", StopTimeout: period + 30*time.Second}
 		s.worker, err = startWorker(ctx, plan, s.setUp)
 	}
 	if err != nil {
@@ -159,7 +158,7 @@ func (s *Server) serve(ctx context.Context) error {
 	logger := logr.FromContextOrDiscard(ctx)
 	values := context.WithoutCancel(ctx) // a stop must not cancel the calls under way
 	server := &http.Server{
-		Handler:           http.HandlerFunc(s.route),
+		Handler:           &s.mux,
 		TLSConfig:         s.certificates.TLSConfig(),
 		BaseContext:       func(net.Listener) context.Context { return values },
 		ErrorLog:          slog.NewLogLogger(logr.ToSlogHandler(logger), slog.LevelInfo),
@@ -185,16 +184,10 @@ func (s *Server) serve(ctx context.Context) error {
 	return nil
 }
 
-func (s *Server) route(w http.ResponseWriter, r *http.Request) {
-	s.closing.closeIfDue(w)
-	s.mux.ServeHTTP(w, r)
-}
-
 // leave does not drain after a failed start unless a webhook was registered.
 func (s *Server) leave(ctx context.Context) error {
-	drain := s.location().Drain
-	s.closing.begin(drain)
-	return leaveAndDrain(ctx, drain, s.webhooks...)
+	s.ready.Store(false)
+	return s.mux.drain.stop(ctx, s.location().Drain, s.webhooks...)
 }
 
 // Addr returns the address that the server listens on.
@@ -230,7 +223,7 @@ func (s *Server) Health() error {
 // state of the API server, and otherwise 503. It suits a readiness probe.
 func (s *Server) ReadyHandler() http.Handler {
 	return statusHandler(func() error {
-		if !s.ready.Load() || s.closing.hasBegun() {
+		if !s.ready.Load() {
 			return errors.New("the server is starting or stopping")
 		}
 		return nil
