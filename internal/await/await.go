@@ -30,8 +30,9 @@ type Source struct {
 	Watch func(ctx context.Context) (watch.Interface, error)
 }
 
-// Check says what an object still waits for, or "" once it is done. The object
-// is nil when absent. An error ends the wait.
+// Check says what an object still waits for, or "" once it is done. An error ends
+// the wait. The object is nil when absent, and the check must then be done or fail,
+// as nothing would tell the watch's stale events from its new ones.
 type Check func(object.Object) (pending string, err error)
 
 // resync bounds how long a watch that silently stalled can hide a change.
