@@ -12,19 +12,22 @@ import (
 	"github.com/kubekeep/kubekeep/ensure/bundle"
 )
 
-// The values of the label "call".
+// call is a function whose time is observed.
+type call int
+
 const (
-	ensureCall   = "Ensure"
-	deleteCall   = "Delete"
-	childrenCall = "Children.Ensure"
-	finalizeCall = "Children.Finalize"
+	ensureCall call = iota
+	deleteCall
+	childrenCall
+	finalizeCall
 )
 
 // metrics are those of one owner. A nil *metrics records nothing.
 type metrics struct {
-	owner     string
-	objects   *prometheus.CounterVec
-	durations *prometheus.HistogramVec
+	owner   string
+	objects *prometheus.CounterVec
+	// durations holds the series of each call.
+	durations []prometheus.Observer
 }
 
 func registerMetrics(owner string) (*metrics, error) {
@@ -37,7 +40,13 @@ func registerMetrics(owner string) (*metrics, error) {
 		Help:    "How long calls have taken.",
 		Buckets: prometheus.ExponentialBuckets(10e-6, 4, 12),
 	}, []string{"owner", "call"}))
-	return &metrics{owner, objects, durations}, errors.Join(objectsErr, durationsErr)
+	series := []prometheus.Observer{
+		ensureCall:   durations.WithLabelValues(owner, "Ensure"),
+		deleteCall:   durations.WithLabelValues(owner, "Delete"),
+		childrenCall: durations.WithLabelValues(owner, "Children.Ensure"),
+		finalizeCall: durations.WithLabelValues(owner, "Children.Finalize"),
+	}
+	return &metrics{owner, objects, series}, errors.Join(objectsErr, durationsErr)
 }
 
 // register returns the collector that is there already, if another Operator came first.
@@ -67,8 +76,8 @@ func (m *metrics) countAll(report bundle.Report) {
 	}
 }
 
-func (m *metrics) observe(call string, start time.Time) {
+func (m *metrics) observe(c call, start time.Time) {
 	if m != nil {
-		m.durations.WithLabelValues(m.owner, call).Observe(time.Since(start).Seconds())
+		m.durations[c].Observe(time.Since(start).Seconds())
 	}
 }
