@@ -19,7 +19,10 @@ func (s *childSets) Finalize(ctx context.Context, parent object.Object, opts []O
 	if err == nil {
 		err = op.options.checkRulesForDeleting(true)
 	}
-	if err != nil || slices.Contains(parent.GetFinalizers(), metav1.FinalizerOrphanDependents) {
+	if err != nil {
+		return Report{err: err}, false, err
+	}
+	if orphaning, err := s.declared.WasOrphaning(ctx, parent); orphaning || err != nil {
 		return Report{err: err}, err == nil, err
 	}
 	found := op.readChildren(ctx, nil)

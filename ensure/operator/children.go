@@ -68,13 +68,14 @@ func (op *Operator) Children(parent client.Object, kinds ...client.Object) (*Chi
 		c.kinds = append(c.kinds, gvk)
 	}
 	c.keeper = bundle.ChildSets(childset.Declaration{
-		API:      op.api,
-		Watch:    op.watch.Load,
-		Owner:    op.owner,
-		Scheme:   op.scheme,
-		Parent:   c.parent,
-		Kinds:    c.kinds,
-		Defaults: op.defaults,
+		API:          op.api,
+		Watch:        op.watch.Load,
+		Owner:        op.owner,
+		Scheme:       op.scheme,
+		Parent:       c.parent,
+		Kinds:        c.kinds,
+		Defaults:     op.defaults,
+		WasOrphaning: c.deletions.wasOrphaning,
 	})
 	return c, nil
 }
@@ -126,12 +127,8 @@ func (c *Children) Finalize(ctx context.Context, parent client.Object, opts ...b
 		return false, c.wrap("finalize", parent, err)
 	}
 	c.reconciled.Add(client.ObjectKeyFromObject(parent), struct{}{})
-	done, err = c.deletions.wasOrphaning(ctx, parent)
-	if err == nil && !done {
-		var report bundle.Report
-		report, done, err = c.keeper.Finalize(ctx, parent, c.withDefaults(opts))
-		c.op.metrics.countAll(report)
-	}
+	report, done, err := c.keeper.Finalize(ctx, parent, c.withDefaults(opts))
+	c.op.metrics.countAll(report)
 	if done {
 		c.reconciled.Remove(client.ObjectKeyFromObject(parent))
 	}

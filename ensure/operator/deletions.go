@@ -3,10 +3,12 @@ package operator
 import (
 	"context"
 	"errors"
+	"slices"
 	"sync/atomic"
 	"time"
 
 	lru "github.com/hashicorp/golang-lru/v2"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/wait"
 	toolscache "k8s.io/client-go/tools/cache"
@@ -62,8 +64,11 @@ func (d *deletions) note(item any) {
 
 // wasOrphaning first lets the handler reach this version of the parent. It gives up on
 // that after a while, as the informer may not select the parent at all.
-func (d *deletions) wasOrphaning(ctx context.Context, parent client.Object) (bool, error) {
+func (d *deletions) wasOrphaning(ctx context.Context, parent object.Object) (bool, error) {
 	const patience = 5 * time.Second
+	if slices.Contains(parent.GetFinalizers(), metav1.FinalizerOrphanDependents) {
+		return true, nil
+	}
 	if !d.following.Load() || parent.GetDeletionTimestamp() == nil {
 		return false, nil
 	}

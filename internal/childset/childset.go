@@ -32,6 +32,8 @@ type Declaration struct {
 	Kinds []schema.GroupVersionKind
 	// Defaults is applied to the settings of each call, which name its parent.
 	Defaults option.Option
+	// WasOrphaning reports whether the parent is known to have had an orphaning delete.
+	WasOrphaning func(ctx context.Context, parent object.Object) (bool, error)
 }
 
 // Keeper makes the calls on child sets, with a bundle's options and report.

@@ -10,6 +10,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/kubekeep/kubekeep/ensure"
+	"github.com/kubekeep/kubekeep/ensure/bundle"
 	"github.com/kubekeep/kubekeep/internal/test/contract"
 )
 
@@ -96,6 +97,8 @@ func TestOperatorSparesAnOrphanThatNeverHadAReference(t *testing.T) {
 	require.NoError(t, r.client.Get(t.Context(), client.ObjectKeyFromObject(r.parent), r.parent))
 	release()
 
+	_, err := r.children.Finalize(t.Context(), r.parent, bundle.WaitGone())
+	require.ErrorContains(t, err, "never waits", "a bad option is refused however the parent was deleted")
 	done, err := r.children.Finalize(t.Context(), r.parent)
 	require.NoError(t, err)
 	require.True(t, done)
