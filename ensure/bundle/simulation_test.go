@@ -253,7 +253,7 @@ func (s *simulation) schedule() bool {
 	case roll < 85:
 		s.meddle(s.random)
 	case roll >= 960 && s.wires != nil:
-		s.wires.shake(s.random)
+		s.count(string(s.wires.shake(s.random)))
 	default:
 		outcome := served
 		if roll < 115 {

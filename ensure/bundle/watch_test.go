@@ -27,6 +27,38 @@ func TestContractOnAWatchedCluster(t *testing.T) {
 	contract.Run(t, func(t *testing.T) contract.Backend { return backend(ensuretest.New()).Watched(t) }, contract.Bundles()...)
 }
 
+func wiredBackend(t *testing.T) (contract.Backend, *wires) {
+	c := ensuretest.New()
+	b := backend(c)
+	w := newWires()
+	b.Bundles = w.watch(t.Context(), c, c.Mapper, func(_ context.Context, _ *request, send func() error) error { return send() })
+	return b, w
+}
+
+func TestContractWhileTheWatchLags(t *testing.T) {
+	contract.Run(t, func(t *testing.T) contract.Backend {
+		b, w := wiredBackend(t)
+		return b.WithALaggingWatch(func(held bool) {
+			w.set(everyResource, map[bool]condition{false: sound, true: lagging}[held])
+		})
+	}, contract.Bundles()...)
+}
+
+func TestContractOnceTheWatchIsLost(t *testing.T) {
+	for _, loss := range []condition{broken, expired, forbidden} {
+		t.Run(string(loss), func(t *testing.T) {
+			t.Parallel()
+			contract.Run(t, func(t *testing.T) contract.Backend {
+				b, w := wiredBackend(t)
+				return b.LosingItsWatch(func() {
+					w.refusing.Store(true)
+					w.set(everyResource, loss)
+				})
+			}, contract.Bundles()...)
+		})
+	}
+}
+
 // rig is a watched Cluster in a bubble, which counts the requests of its calls.
 type rig struct {
 	contract.Backend

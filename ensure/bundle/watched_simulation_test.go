@@ -3,6 +3,7 @@ package bundle_test
 import (
 	"context"
 	"errors"
+	"fmt"
 	"slices"
 	"strings"
 	"testing"
@@ -23,17 +24,22 @@ func (s *simulation) checkWatchesRecover() {
 	s.calm.Store(true)
 	s.wires.mend()
 	for number, p := range s.survivors {
+		var err error
 		for range 2 {
 			p.requests.Store(0)
-			_, _, err := bundle.Ensure(s.t.Context(), p.cluster, simulatedID, release(number), append(commonOptions(), bundle.Prune())...)
+			_, _, err = bundle.Ensure(s.t.Context(), p.cluster, simulatedID, release(number), append(commonOptions(), bundle.Prune())...)
 			synctest.Wait()
 			s.fail(nil, s.checkNothingLost())
 			if !errors.Is(err, ensure.ErrNotOwned) { // the foreign writer may have taken a name
 				s.fail(errOrphan, errors.Join(err, s.checkHolds(release(number), true)))
 			}
 		}
-		if p.requests.Load() == 0 {
-			s.count("idle at the end")
+		if err != nil {
+			continue
+		}
+		s.count("idle at the end")
+		if requests := p.requests.Load(); requests > 0 {
+			s.fail(nil, fmt.Errorf("process %d is not idle: %d requests", number, requests))
 		}
 	}
 }
@@ -41,12 +47,12 @@ func (s *simulation) checkWatchesRecover() {
 // A reflector's delays are random, so a seed fixes a run only until a watch breaks.
 func TestSimulatedRivalsLoseNothingThroughBadWatches(t *testing.T) {
 	outcomes := map[string]int{}
-	for seed := range *simulationSeeds / 6 {
+	for seed := range *simulationSeeds / 3 {
 		s := simulate(t, seed, variant{watched: true}, outcomes)
 		require.NoError(t, s.fault, "seed %d:\n%s", seed, strings.Join(s.log, "\n"))
 	}
 	t.Log(outcomes)
-	for _, outcome := range []string{"nil", "killed", "idle", "idle at the end"} {
+	for _, outcome := range []string{"nil", "busy", "superseded", "killed", "idle", "idle at the end", "lagging", "broken", "expired", "forbidden"} {
 		require.Positive(t, outcomes[outcome], outcome)
 	}
 }

@@ -1,10 +1,13 @@
 package bundle_test
 
 import (
+	"cmp"
 	"context"
 	"errors"
+	"io"
 	"math/rand/v2"
 	"sync"
+	"sync/atomic"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -23,25 +26,30 @@ import (
 )
 
 // condition is the state of the watches of one resource.
-type condition int
+type condition string
 
 const (
-	sound condition = iota
-	lagging
-	broken
-	expired
-	forbidden
+	sound     condition = ""
+	lagging   condition = "lagging"
+	broken    condition = "broken"
+	expired   condition = "expired"
+	forbidden condition = "forbidden"
 )
 
 // wires carries the watches of a Cluster, and can spoil those of each resource.
 type wires struct {
 	mu    sync.Mutex
 	state map[string]condition
+	// refusing keeps every watch from opening, as while the server is down.
+	refusing atomic.Bool
 	// changed is closed and replaced when state changes.
 	changed chan struct{}
 }
 
 func newWires() *wires { return &wires{state: map[string]condition{}, changed: make(chan struct{})} }
+
+// everyResource stands for those that have no condition of their own.
+const everyResource = ""
 
 func (w *wires) set(resource string, to condition) {
 	w.mu.Lock()
@@ -54,7 +62,7 @@ func (w *wires) set(resource string, to condition) {
 func (w *wires) get(resource string) (condition, <-chan struct{}) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	return w.state[resource], w.changed
+	return cmp.Or(w.state[resource], w.state[everyResource]), w.changed
 }
 
 func fewResources() (resources []string) {
@@ -64,11 +72,12 @@ func fewResources() (resources []string) {
 	return resources
 }
 
-// shake gives one resource a random condition.
-func (w *wires) shake(random *rand.Rand) {
+// shake gives one resource a random condition, which it returns.
+func (w *wires) shake(random *rand.Rand) condition {
 	resources := fewResources()
 	to := []condition{sound, sound, sound, lagging, lagging, lagging, broken, expired, forbidden}[random.IntN(9)]
 	w.set(resources[random.IntN(len(resources))], to)
+	return to
 }
 
 // mend returns once every watch has had the time to open again and catch up.
@@ -130,6 +139,9 @@ func (c wiredResource) Watch(ctx context.Context, opts metav1.ListOptions) (watc
 	}
 	if state, _ := c.wires.get(c.resource.Resource); state == forbidden {
 		return nil, apierrors.NewForbidden(c.resource, "", errors.New("no watch"))
+	}
+	if c.wires.refusing.Load() {
+		return nil, io.ErrClosedPipe
 	}
 	source, err := c.direct.Watch(ctx, opts)
 	if err != nil {

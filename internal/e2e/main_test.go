@@ -102,7 +102,7 @@ func newBackend(t *testing.T) contract.Backend {
 	t.Helper()
 	config, seen := recorded()
 	return contract.Backend{
-		Bundles: connect(t, config), TakeWrites: func() int { _, writes := seen.take(); return len(writes) },
+		Bundles: connect(t, config), TakeWrites: seen.takeWrites,
 		NewBundles: func() *bundle.Cluster { return connect(t, plane.Config) },
 		Client:     kubernetes.NewForConfigOrDie(plane.Config), Dynamic: dynamic.NewForConfigOrDie(plane.Config),
 		Namespace: newNamespace(t), MarkReady: func(obj runtime.Object) error { return markReady(t, obj.(ensure.Object)) },
@@ -142,13 +142,23 @@ type traffic struct {
 func recorded() (*rest.Config, *traffic) {
 	seen := &traffic{}
 	return plane.Through(func(r *http.Request, next http.RoundTripper) (*http.Response, error) {
-		seen.mu.Lock()
-		if !r.URL.Query().Has("dryRun") {
-			seen.requests = append(seen.requests, r.Method+" "+r.URL.Path)
-		}
-		seen.mu.Unlock()
+		seen.note(r)
 		return next.RoundTrip(r)
 	}), seen
+}
+
+func (s *traffic) note(r *http.Request) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if !r.URL.Query().Has("dryRun") {
+		s.requests = append(s.requests, r.Method+" "+r.URL.Path)
+	}
+}
+
+// takeWrites returns how many writes there were since the last call.
+func (s *traffic) takeWrites() int {
+	_, writes := s.take()
+	return len(writes)
 }
 
 // take returns the requests since the last call.

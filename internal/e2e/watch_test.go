@@ -198,6 +198,19 @@ func TestAKeptBundleComesBackAlsoAfterARestart(t *testing.T) {
 	eventually(t, k.Health)
 }
 
+func TestAPruneAfterARestartGoesByTheServer(t *testing.T) {
+	s := newWatchedShop(t)
+	s.watchAs("")
+	s.awaitIdle()
+	marked, stale := s.objects[0], s.objects[1]
+	restartServer(t)
+	s.Change(t, marked, func(u *unstructured.Unstructured) { contract.Annotated(u, "kubekeep/keep", "true") })
+	s.objects = s.objects[2:]
+	s.awaitIdle()
+	s.Live(t, marked)
+	s.Gone(t, stale)
+}
+
 func TestAWatchFollowsACRDThatComesAndGoes(t *testing.T) {
 	s := newWatchedShop(t)
 	crd := s.MiceCRD(t, "v1")

@@ -20,6 +20,7 @@ import (
 	"github.com/kubekeep/kubekeep/ensure/bundle"
 	"github.com/kubekeep/kubekeep/ensure/manifest"
 	"github.com/kubekeep/kubekeep/internal/kinds"
+	"github.com/kubekeep/kubekeep/internal/mirror"
 	"github.com/kubekeep/kubekeep/internal/object"
 	"github.com/kubekeep/kubekeep/labels"
 )
@@ -68,12 +69,16 @@ func (b Backend) tryUninstall(t testing.TB, opts ...bundle.Option) (bundle.Repor
 }
 
 // TryInstall ensures the test's bundle.
-func (b Backend) TryInstall(t testing.TB, objects Objects, opts ...bundle.Option) (bundle.Report, error) {
+func (b Backend) TryInstall(t testing.TB, objects Objects, opts ...bundle.Option) (report bundle.Report, err error) {
 	if b.Children != nil {
 		return b.Children(t.Context(), objects, opts...)
 	}
-	b.catchUp(t, objects)
-	report, _, err := bundle.Ensure(t.Context(), b.Bundles, b.ID(), objects, opts...)
+	install := func() { report, _, err = bundle.Ensure(t.Context(), b.Bundles, b.ID(), objects, opts...) }
+	if b.aroundInstall != nil && mirror.Of(b.Bundles) != nil {
+		b.aroundInstall(t, b, objects, install)
+	} else {
+		install()
+	}
 	return report, err
 }
 

@@ -40,6 +40,12 @@ func installs() map[string]func(*testing.T, Backend) {
 			objects[2] = Secret("s", "k", "2")
 			require.Equal(t, "updated Secret "+b.Namespace+"/s: data.k\n"+Summary(0, 1, 2, 0), b.Install(t, objects, Summary(0, 1, 2, 0)).String())
 		},
+		"going back to the version before writes it again": func(t *testing.T, b Backend) {
+			b.Install(t, Objects{ConfigMap("app", "k", "1")}, Summary(1, 0, 0, 0))
+			for _, value := range []string{"2", "1"} {
+				b.Install(t, Objects{ConfigMap("app", "k", value)}, Summary(0, 1, 0, 0))
+			}
+		},
 		"Get gives the members, and List the bundle": func(t *testing.T, b Backend) {
 			b.Install(t, Objects{Deployment("web"), ConfigMap("app"), Secret("s")}, Summary(3, 0, 0, 0))
 			require.Equal(t, []string{"ConfigMap app", "Secret s", "Deployment web"}, b.Members(t))

@@ -45,7 +45,8 @@ type Backend struct {
 	// Children, if set, takes the installs. An uninstall gives it no objects.
 	Children func(context.Context, Objects, ...bundle.Option) (bundle.Report, error)
 
-	catchesUp bool
+	// aroundInstall, if set, runs each install on a watched Cluster.
+	aroundInstall func(t testing.TB, b Backend, objects Objects, install func())
 }
 
 // ConfigMaps returns a spy on the namespace's ConfigMaps.
