@@ -1,10 +1,11 @@
 package bundle
 
 import (
+	"cmp"
 	"context"
 	"slices"
 
-	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"github.com/go-logr/logr"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/util/sets"
 
@@ -49,20 +50,17 @@ func (s *childSets) Finalize(ctx context.Context, parent object.Object, opts []O
 	return op.reportOn(g.targets, err), done, err
 }
 
-// toOutliveParent returns the children that have come to need keeping since they got their
-// reference: by a mark, or as a custom resource that owns a claim.
+// toOutliveParent returns those of the children with a reference that a prune would keep for
+// a mark or for their data. They may have come to need that since they got the reference.
 func (op *operation) toOutliveParent(ctx context.Context, children []*member) (kept []*member, _ error) {
 	owners := newOwners(op)
 	for _, m := range children {
-		var claim string
-		var err error
-		if m.tier == customResources && !m.allowDataLoss {
-			claim, err = owners.claimOf(ctx, m.live)
-		}
-		if err != nil && !apierrors.IsForbidden(err) { // without that right, no resource would ever go
+		data, err := owners.holdsData(ctx, m)
+		if err != nil {
 			return nil, err
 		}
-		if claim != "" || keepMark(m.live) != "" {
+		if reason := cmp.Or(keepMark(m.live), data); reason != "" {
+			logr.FromContextOrDiscard(ctx).Info("keeping a child", "child", m.ref().String(), "reason", reason)
 			kept = append(kept, m)
 		}
 	}

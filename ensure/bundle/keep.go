@@ -39,7 +39,7 @@ func (g *gate) judge(ctx context.Context, m *member, needed neededSet) {
 	}
 	reason := cmp.Or(g.notOurs(m), g.claimedByOthers(m.live), needed.reason(m))
 	if reason == "" {
-		reason, err = g.holdsData(ctx, m)
+		reason, err = g.owners.holdsData(ctx, m)
 	}
 	m.fail(err)
 	if reason != "" {
@@ -109,7 +109,7 @@ func keepMark(live object.Object) string {
 }
 
 // holdsData says what deleting the member would lose, unless that is allowed.
-func (g *gate) holdsData(ctx context.Context, m *member) (string, error) {
+func (o *owners) holdsData(ctx context.Context, m *member) (string, error) {
 	const reason = "deleting it would lose data"
 	switch {
 	case m.allowDataLoss:
@@ -121,7 +121,7 @@ func (g *gate) holdsData(ctx context.Context, m *member) (string, error) {
 	case m.tier != customResources:
 		return "", nil
 	}
-	claim, err := g.owners.claimOf(ctx, m.live)
+	claim, err := o.claimOf(ctx, m.live)
 	switch {
 	case apierrors.IsForbidden(err):
 		return fmt.Sprintf("it may own a PersistentVolumeClaim: %v", err), nil

@@ -65,7 +65,7 @@ func (in *install) allowRecreate(ctx context.Context, given *member, live object
 	kept := keptError{reason: cmp.Or(g.claimedByOthers(live), g.needed().reason(m))}
 	if kept.reason == "" {
 		var err error
-		if kept.reason, err = g.holdsData(ctx, m); err != nil {
+		if kept.reason, err = g.owners.holdsData(ctx, m); err != nil {
 			return err
 		}
 		kept.dataLoss = true

@@ -7,12 +7,14 @@ import (
 	"sync/atomic"
 	"testing"
 
+	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 	"go.uber.org/goleak"
 	appsv1 "k8s.io/api/apps/v1"
 	batchv1 "k8s.io/api/batch/v1"
 	corev1 "k8s.io/api/core/v1"
 	rbacv1 "k8s.io/api/rbac/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/runtime"
@@ -249,6 +251,23 @@ func TestChildrenOnTheFake(t *testing.T) {
 			claim := &corev1.PersistentVolumeClaim{ObjectMeta: metav1.ObjectMeta{Namespace: "shop", Name: "data"}}
 			claim.OwnerReferences = []metav1.OwnerReference{*metav1.NewControllerRef(owner, owner.GroupVersionKind())}
 			require.NoError(r, r.client.Create(r.Context(), claim))
+			require.True(r, r.finalize())
+			require.Empty(r, live(r, widget("w")).GetOwnerReferences())
+			require.NotEmpty(r, live(r, service()).OwnerReferences)
+		},
+		"Finalize takes the reference off a resource if it may not list claims": func(r *rig) {
+			r.parent.UID = "parent"
+			r.ensure([]client.Object{widget("w"), service(80)}, contract.Summary(2, 0, 0, 0))
+			r.client = interceptor.NewClient(r.client, interceptor.Funcs{
+				List: func(ctx context.Context, c client.WithWatch, list client.ObjectList, opts ...client.ListOption) error {
+					if list.GetObjectKind().GroupVersionKind().Kind == "PersistentVolumeClaimList" {
+						return apierrors.NewForbidden(corev1.Resource("persistentvolumeclaims"), "", assert.AnError)
+					}
+					return c.List(ctx, list, opts...)
+				},
+			})
+			require.True(r, r.finalize(bundle.AllowDataLoss()))
+			require.NotEmpty(r, live(r, widget("w")).GetOwnerReferences())
 			require.True(r, r.finalize())
 			require.Empty(r, live(r, widget("w")).GetOwnerReferences())
 			require.NotEmpty(r, live(r, service()).OwnerReferences)

@@ -42,6 +42,11 @@ rules:
     resources: [servicemonitors]
     verbs: [get, list, watch, create, patch, delete]
 
+  # A ServiceMonitor is deleted only once this shows that it owns no volume.
+  - apiGroups: [""]
+    resources: [persistentvolumeclaims]
+    verbs: [list]
+
   - apiGroups: [events.k8s.io]
     resources: [events]
     verbs: [create, patch]
