@@ -18,3 +18,11 @@ func TestOnlyPackageOperatorLinksControllerRuntime(t *testing.T) {
 	require.Contains(t, linked("./ensure/operator"), controllerRuntime)
 	require.NotContains(t, linked("./ensure ./ensure/bundle ./ensure/ensuretest ./ensure/manifest ./labels ./lifecycle/... ./webhookclient"), controllerRuntime)
 }
+
+func TestTheOperatorExampleCanBeCopiedOutOfTheModule(t *testing.T) {
+	const imports = "{{.Imports}} {{.TestImports}} {{.XTestImports}}"
+	output, err := exec.CommandContext(t.Context(), "go", "list", "-f", imports, "./examples/operator").CombinedOutput()
+	require.NoError(t, err, "%s", output)
+	require.Contains(t, string(output), "kubekeep/ensure/operator")
+	require.NotContains(t, string(output), "kubekeep/internal/")
+}

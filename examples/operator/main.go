@@ -11,59 +11,81 @@ package main
 import (
 	"context"
 	"embed"
+	"flag"
+	"fmt"
 	"io"
 	"log/slog"
+	"os"
 
 	"github.com/go-logr/logr"
 	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/client-go/dynamic"
+	"k8s.io/client-go/rest"
+	"k8s.io/client-go/tools/clientcmd"
 	"sigs.k8s.io/controller-runtime/pkg/builder"
 	"sigs.k8s.io/controller-runtime/pkg/cache"
 	"sigs.k8s.io/controller-runtime/pkg/log"
 	"sigs.k8s.io/controller-runtime/pkg/manager"
+	"sigs.k8s.io/controller-runtime/pkg/manager/signals"
 	metricsserver "sigs.k8s.io/controller-runtime/pkg/metrics/server"
 
 	"github.com/kubekeep/kubekeep/ensure"
 	"github.com/kubekeep/kubekeep/ensure/manifest"
 	"github.com/kubekeep/kubekeep/ensure/operator"
-	"github.com/kubekeep/kubekeep/internal/demo"
 )
 
 //go:embed crd.yaml sample.yaml
 var files embed.FS
 
-func main() { demo.Main(run) }
-
-func run(ctx context.Context, cluster demo.Cluster, out io.Writer) error {
-	if cluster.Config == nil {
-		return tour(ctx, cluster.Namespace, out)
+func main() {
+	kubeconfig := flag.String("kubeconfig", "", "run on this `file`'s cluster instead of a fake")
+	namespace := flag.String("namespace", "default", "the namespace to work in")
+	flag.Parse()
+	if err := run(signals.SetupSignalHandler(), *kubeconfig, *namespace, os.Stdout); err != nil {
+		fmt.Fprintln(os.Stderr, "error:", err)
+		os.Exit(1)
 	}
-	if err := installCRD(ctx, cluster); err != nil {
-		return err
-	}
-	return serve(ctx, cluster, out)
 }
 
-func installCRD(ctx context.Context, cluster demo.Cluster) error {
+func run(ctx context.Context, kubeconfig, namespace string, out io.Writer) error {
+	if kubeconfig == "" {
+		return tour(ctx, namespace, out)
+	}
+	config, err := clientcmd.BuildConfigFromFlags("", kubeconfig)
+	if err != nil {
+		return err
+	}
+	if err := installCRD(ctx, config); err != nil {
+		return err
+	}
+	return serve(ctx, config, namespace, out)
+}
+
+func installCRD(ctx context.Context, config *rest.Config) error {
 	objects, err := manifest.Load(files, "crd.yaml")
 	if err != nil {
 		return err
 	}
-	crds := cluster.Dynamic.Resource(schema.GroupVersionResource{Group: "apiextensions.k8s.io", Version: "v1", Resource: "customresourcedefinitions"})
+	client, err := dynamic.NewForConfig(config)
+	if err != nil {
+		return err
+	}
+	crds := client.Resource(schema.GroupVersionResource{Group: "apiextensions.k8s.io", Version: "v1", Resource: "customresourcedefinitions"})
 	_, _, err = ensure.Ensure(ctx, ensure.Dynamic(crds), owner, objects[0], ensure.WaitReady())
 	return err
 }
 
 // serve is for one replica. For more, turn on the manager's leader election.
-func serve(ctx context.Context, cluster demo.Cluster, out io.Writer) error {
+func serve(ctx context.Context, config *rest.Config, namespace string, out io.Writer) error {
 	log.SetLogger(logr.FromSlogHandler(slog.Default().Handler()))
 	scheme, err := newScheme()
 	if err != nil {
 		return err
 	}
-	mgr, err := manager.New(cluster.Config, manager.Options{
+	mgr, err := manager.New(config, manager.Options{
 		Scheme: scheme,
 		// Leave this out to serve every namespace.
-		Cache: cache.Options{DefaultNamespaces: map[string]cache.Config{cluster.Namespace: {}}},
+		Cache: cache.Options{DefaultNamespaces: map[string]cache.Config{namespace: {}}},
 		// An address in place of "0" serves the metrics.
 		Metrics: metricsserver.Options{BindAddress: "0"},
 	})

@@ -5,13 +5,11 @@ import (
 	"testing"
 
 	"github.com/stretchr/testify/require"
-
-	"github.com/kubekeep/kubekeep/internal/demo"
 )
 
 func TestItTakesAStoreThroughItsLife(t *testing.T) {
 	var out strings.Builder
-	require.NoError(t, run(t.Context(), demo.InMemory(), &out))
+	require.NoError(t, run(t.Context(), "", "default", &out))
 	require.Regexp(t, `^# a Store is created
 created ConfigMap default/main
 created Secret default/main
