@@ -67,7 +67,10 @@ func (m *metrics) count(gvk schema.GroupVersionKind, action ensure.Action, err e
 	if err != nil {
 		action = bundle.Failed
 	}
-	m.objects.WithLabelValues(m.owner, gvk.Group, gvk.Kind, string(action)).Inc()
+	counter, invalid := m.objects.GetMetricWithLabelValues(m.owner, gvk.Group, gvk.Kind, string(action))
+	if invalid == nil { // an unstructured object's kind may be any bytes
+		counter.Inc()
+	}
 }
 
 func (m *metrics) countAll(report bundle.Report) {

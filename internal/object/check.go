@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"reflect"
 	"strings"
+	"unicode/utf8"
 
 	"k8s.io/apimachinery/pkg/api/validate/content"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -83,6 +84,9 @@ func BuiltInShape(gvk schema.GroupVersionKind) *tree.Type {
 func CheckOwner(owner string) error {
 	if owner == "" {
 		return errors.New("the owner is empty")
+	}
+	if !utf8.ValidString(owner) {
+		return errors.New("the owner is not valid UTF-8")
 	}
 	return metavalidation.ValidateFieldManager(owner, field.NewPath("owner")).ToAggregate()
 }

@@ -170,7 +170,7 @@ func badInput(t *testing.T, b Backend) {
 		require.ErrorContains(t, err, want)
 		require.NoError(t, cleanup())
 	}
-	for want, owner := range map[string]string{"the owner is empty": "", "owner: Too long": strings.Repeat("o", 129), "invalid character": "a\nb"} {
+	for want, owner := range map[string]string{"the owner is empty": "", "owner: Too long": strings.Repeat("o", 129), "invalid character": "a\nb", "not valid UTF-8": "a\xffb"} {
 		_, _, err := Ensure(t.Context(), c, owner, ConfigMap("a"))
 		require.ErrorContains(t, err, want)
 	}
