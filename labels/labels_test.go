@@ -62,9 +62,11 @@ func TestLegacyRefusesAnInvalidKey(t *testing.T) {
 func Example() {
 	fmt.Println(labels.ForApp("shop"))
 	fmt.Println(labels.SelectorForApp("shop"))
+	fmt.Println(labels.SelectorForApp("Corner shop, no. 1"))
 	// Output:
 	// app.kubernetes.io/managed-by=kubekeep,app.kubernetes.io/name=shop
 	// app.kubernetes.io/name=shop
+	// app.kubernetes.io/name=Corner-shop--no.-1-a685c7b85f3023b0
 }
 
 func ExampleLegacy() {

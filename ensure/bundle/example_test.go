@@ -38,12 +38,12 @@ func ExampleReport_Condition() {
 	ctx := context.Background()
 	cluster := ensuretest.New().Bundles
 	id := bundle.ID{Namespace: "shop", Name: "storefront"}
-	claim := &corev1.PersistentVolumeClaim{ObjectMeta: metav1.ObjectMeta{Name: "data"}}
+	pvc := &corev1.PersistentVolumeClaim{ObjectMeta: metav1.ObjectMeta{Name: "data"}}
 
-	report, _, err := bundle.Ensure(ctx, cluster, id, []ensure.Object{claim})
+	report, _, err := bundle.Ensure(ctx, cluster, id, []ensure.Object{pvc})
 	condition := report.Condition("Ready", 1) // for meta.SetStatusCondition
 	fmt.Println(condition.Status, condition.Reason, err)
-	if live, found := bundle.Live(report, claim); found {
+	if live, found := bundle.Live(report, pvc); found {
 		fmt.Println(live.Namespace, live.Name)
 	}
 	// Output:
