@@ -10,6 +10,7 @@ import (
 
 	"github.com/stretchr/testify/require"
 	"go.uber.org/goleak"
+	corev1 "k8s.io/api/core/v1"
 	eventsv1 "k8s.io/api/events/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
@@ -103,6 +104,24 @@ func TestOperatorAChildsChangeReconcilesItsParent(t *testing.T) {
 			}
 		})
 	}
+}
+
+// A Namespace serves here because no controller writes the status of an active one.
+func TestOperatorAClusterScopedChildsStatusReconcilesItsParent(t *testing.T) {
+	r := newStoreRig(t)
+	name := r.Namespace + "-child"
+	r.kinds = []client.Object{&corev1.Namespace{}}
+	r.newManager()
+	r.ensure([]client.Object{contract.Namespace(name)})
+	reconciled := r.recordReconciles()
+	parent := client.ObjectKeyFromObject(r.parent)
+
+	child := &corev1.Namespace{}
+	require.NoError(t, r.client.Get(t.Context(), client.ObjectKey{Name: name}, child))
+	child.Status.Conditions = []corev1.NamespaceCondition{{Type: "Audited", Status: corev1.ConditionTrue}}
+	require.False(t, reconciled(parent))
+	require.NoError(t, r.client.Status().Update(t.Context(), child))
+	until(t, func() bool { return reconciled(parent) })
 }
 
 func TestOperatorAnOptionalKindComesAndGoes(t *testing.T) {
