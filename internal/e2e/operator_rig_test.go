@@ -267,10 +267,10 @@ func (r *storeRig) costs(want int, objects []client.Object, summary string, opts
 	return report
 }
 
-func (r *storeRig) awaitIdle(objects []client.Object, opts ...bundle.Option) {
+func (r *storeRig) awaitIdle(objects []client.Object) {
 	r.t.Helper()
 	until(r.t, func() bool {
-		_, requests := r.ensure(objects, opts...)
+		_, requests := r.ensure(objects)
 		return requests == 0
 	})
 }
