@@ -33,6 +33,9 @@ func main() {
 	demo.Main(func(ctx context.Context, cluster demo.Cluster, out io.Writer) error {
 		var files fs.FS = embedded
 		if *dir != "" {
+			if _, err := os.Stat(*dir); err != nil { // a DirFS would not name it
+				return err
+			}
 			files = os.DirFS(*dir)
 		}
 		return run(ctx, cluster, files, out)

@@ -69,5 +69,5 @@ func TestTheAddonExampleKeepsADirectory(t *testing.T) {
 	t.Log("a missing directory is an error")
 	out, err := exec.CommandContext(t.Context(), binary, "-dir", filepath.Join(dir, "missing")).CombinedOutput()
 	require.Error(t, err, "%s", out)
-	require.Contains(t, string(out), "no such file or directory")
+	require.Contains(t, string(out), "missing: no such file or directory")
 }
