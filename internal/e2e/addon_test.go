@@ -14,10 +14,12 @@ import (
 	"github.com/stretchr/testify/require"
 	corev1 "k8s.io/api/core/v1"
 
+	"github.com/kubekeep/kubekeep/ensure"
 	"github.com/kubekeep/kubekeep/internal/test/contract"
 )
 
-// startAddon runs the example on a directory. nextSummary waits for its next change.
+// startAddon runs the example on a directory, or with "" on its own manifests. nextSummary
+// waits for its next change.
 func startAddon(t *testing.T, binary, namespace, dir string) (nextSummary func() string, stop func()) {
 	ctx, cancel := context.WithTimeout(t.Context(), 2*time.Minute) // a missing repair must not hang the test
 	t.Cleanup(cancel)
@@ -37,6 +39,15 @@ func startAddon(t *testing.T, binary, namespace, dir string) (nextSummary func()
 		require.NoError(t, command.Wait())
 	}
 	return nextSummary, stop
+}
+
+func TestTheAddonExampleRepairsOnARealServer(t *testing.T) {
+	b := newBackend(t)
+	nextSummary, stop := startAddon(t, buildExample(t, "addon"), b.Namespace, "")
+	require.Equal(t, contract.Summary(3, 0, 0, 0), nextSummary())
+	require.NoError(t, ensure.Delete(t.Context(), b.ConfigMaps(), "greeter"))
+	require.Equal(t, contract.Summary(1, 0, 2, 0), nextSummary())
+	stop()
 }
 
 func TestTheAddonExampleKeepsADirectory(t *testing.T) {

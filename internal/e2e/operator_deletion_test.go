@@ -45,6 +45,14 @@ func TestOperatorWhenTheParentIsDeleted(t *testing.T) {
 			r.awaitGone(r.parent, r.binding(), r.settings(), r.service(), r.database())
 			r.Live(r.t, r.password())
 		},
+		"in the foreground, the collector does not wait for Finalize": func(r *storeRig, stop func()) {
+			stop()
+			require.NoError(r.t, r.client.Delete(r.t.Context(), r.parent, client.PropagationPolicy(metav1.DeletePropagationForeground)))
+			r.awaitGone(r.settings(), r.service())
+			require.True(r.t, r.exists(r.parent))
+			r.runController(r.whole, storeOptions()...)
+			r.awaitGone(r.parent, r.binding())
+		},
 		"a child that was marked while the operator was down stays": func(r *storeRig, stop func()) {
 			stop()
 			r.Change(r.t, r.settings(), func(u *unstructured.Unstructured) { contract.Annotated(u, "kubekeep/keep", "true") })

@@ -1,17 +1,14 @@
 package e2e_test
 
 import (
-	"bufio"
 	"context"
 	"fmt"
 	"io"
 	"net/http"
-	"os/exec"
 	"slices"
 	"strings"
 	"sync"
 	"sync/atomic"
-	"syscall"
 	"testing"
 	"time"
 
@@ -202,7 +199,8 @@ func TestAPruneAfterARestartGoesByTheServer(t *testing.T) {
 	s := newWatchedShop(t)
 	s.watchAs("")
 	s.awaitIdle()
-	marked, stale := s.objects[0], s.objects[1]
+	marked := s.objects[0]
+	stale := s.objects[1]
 	restartServer(t)
 	s.Change(t, marked, func(u *unstructured.Unstructured) { contract.Annotated(u, "kubekeep/keep", "true") })
 	s.objects = s.objects[2:]
@@ -276,24 +274,4 @@ func TestARenewalThatIsCutShortLogsNothing(t *testing.T) {
 	_, _, err := bundle.Ensure(ctx, cluster, b.ID(), contract.Objects{contract.Secret("s")}, contract.After("s", func() { <-renewing }))
 	require.NoError(t, err)
 	require.Zero(t, logged.Load())
-}
-
-func TestTheAddonExampleRepairsOnARealServer(t *testing.T) {
-	b := newBackend(t)
-	command := exec.CommandContext(t.Context(), buildExample(t, "addon"), "-kubeconfig", plane.Kubeconfig, "-namespace", b.Namespace)
-	pipe, err := command.StdoutPipe()
-	require.NoError(t, err)
-	require.NoError(t, command.Start())
-	out := bufio.NewScanner(pipe)
-	nextSummary := func() string {
-		for out.Scan() && !strings.HasSuffix(out.Text(), " deleted") {
-			t.Log(out.Text())
-		}
-		return out.Text()
-	}
-	require.Equal(t, contract.Summary(3, 0, 0, 0), nextSummary())
-	require.NoError(t, ensure.Delete(t.Context(), b.ConfigMaps(), "greeter"))
-	require.Equal(t, contract.Summary(1, 0, 2, 0), nextSummary())
-	require.NoError(t, command.Process.Signal(syscall.SIGTERM))
-	require.NoError(t, command.Wait())
 }
