@@ -1,5 +1,5 @@
 KUBERNETES ?= 1.34.3
-GOLANGCI_LINT ?= 2.12.2
+GOLANGCI_LINT ?= 2.16.0
 HELM ?= 4.2.0
 KUBECTL ?= 1.34.3
 TOOLS ?= $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/kubekeep

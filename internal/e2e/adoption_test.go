@@ -101,7 +101,7 @@ func TestANewModuleCanUseTheLibrary(t *testing.T) {
 			}
 			user := t.TempDir()
 			blocks := goBlocks(t, "README.md")
-			goMod := "module example.com/user\n\ngo 1.26.0\n\nrequire " + module + " " + version + "\n"
+			goMod := "module example.com/user\n\ngo 1.27.0\n\nrequire " + module + " " + version + "\n"
 			write(t, goMod, user, "go.mod")
 			write(t, blocks[0], user, "main.go")
 			write(t, blocks[1], user, "main_test.go")
