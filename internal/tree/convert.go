@@ -202,11 +202,15 @@ func (c converter) value(v reflect.Value, t *Type, depth int) (any, error) {
 	if depth > MaxDepth {
 		return nil, ErrTooDeep
 	}
-	if t.custom {
+	if t.custom || t.retagged {
 		if schema := t.schemaIn(v); schema.IsValid() {
 			return c.value(schema, t.elem, depth)
 		}
-		return custom(v)
+		encoded, err := custom(v)
+		if err != nil || depth > 0 {
+			return encoded, err
+		}
+		return c.untyped(encoded, depth) // a whole object has fields to leave out
 	}
 	switch v.Kind() {
 	case reflect.String:

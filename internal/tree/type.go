@@ -9,6 +9,7 @@ package tree
 import (
 	"encoding"
 	"encoding/json"
+	jsonv2 "encoding/json/v2"
 	"reflect"
 	"slices"
 	"strings"
@@ -23,9 +24,12 @@ type Type struct {
 	goType reflect.Type
 	// custom is set for a type that marshals itself.
 	custom bool
-	elem   *Type
-	fields []Field
-	byName map[string]*Field
+	// retagged is set for a struct that its fields do not describe in full: it quotes a
+	// number, or embeds a map.
+	retagged bool
+	elem     *Type
+	fields   []Field
+	byName   map[string]*Field
 }
 
 // Field is a place in a [Type]: a struct field, a map value or a list item.
@@ -52,14 +56,21 @@ func typeOf(goType reflect.Type) *Type {
 	return known.(*Type)
 }
 
+// marshalers are the interfaces that encoding/json looks for.
+var marshalers = []reflect.Type{
+	reflect.TypeFor[jsonv2.MarshalerTo](),
+	reflect.TypeFor[json.Marshaler](),
+	reflect.TypeFor[encoding.TextAppender](),
+	reflect.TypeFor[encoding.TextMarshaler](),
+}
+
 func build(goType reflect.Type, building map[reflect.Type]*Type) *Type {
 	if t := building[goType]; t != nil {
 		return t
 	}
 	t := &Type{goType: goType}
 	building[goType] = t
-	pointer := reflect.PointerTo(goType)
-	t.custom = pointer.Implements(reflect.TypeFor[json.Marshaler]()) || pointer.Implements(reflect.TypeFor[encoding.TextMarshaler]())
+	t.custom = slices.ContainsFunc(marshalers, reflect.PointerTo(goType).Implements)
 	switch kind := goType.Kind(); {
 	case isSchemaUnion(goType):
 		schema, _ := goType.FieldByName("Schema")
@@ -109,11 +120,16 @@ func (t *Type) addFields(structType reflect.Type, parent []int, building map[ref
 		if embedded.Kind() == reflect.Pointer {
 			embedded = embedded.Elem()
 		}
-		if f.Anonymous && options[0] == "" && embedded.Kind() == reflect.Struct {
+		embeds := slices.Contains(options[1:], "embed")
+		if (f.Anonymous || embeds) && options[0] == "" && embedded.Kind() == reflect.Struct {
 			t.addFields(embedded, index, building)
 			continue
 		}
 		if tag == "-" || !f.IsExported() {
+			continue
+		}
+		if embeds || slices.Contains(options[1:], "string") {
+			t.retagged = true
 			continue
 		}
 		field := Field{
