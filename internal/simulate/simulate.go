@@ -25,7 +25,11 @@ func Update(live, next *unstructured.Unstructured, manager, subresource string) 
 
 func write(live, next *unstructured.Unstructured, subresource string, do func(*managedfields.FieldManager, runtime.Object) (runtime.Object, error)) (*unstructured.Unstructured, error) {
 	gvk := next.GroupVersionKind()
-	manager, err := managedfields.NewDefaultCRDFieldManager(typesOf(gvk, live), asIs{}, asIs{}, asIs{}, gvk, gvk.GroupVersion(), subresource, nil)
+	types, err := typesOf(gvk, live)
+	if err != nil {
+		return nil, err
+	}
+	manager, err := managedfields.NewDefaultCRDFieldManager(types, asIs{}, asIs{}, asIs{}, gvk, gvk.GroupVersion(), subresource, nil)
 	if err != nil {
 		return nil, err
 	}
