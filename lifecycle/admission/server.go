@@ -177,11 +177,13 @@ func (s *Server) serve(ctx context.Context) error {
 	grace, cancel := context.WithTimeout(values, shutdownTimeout)
 	defer cancel()
 	err := server.Shutdown(grace)
-	<-served
 	if err != nil {
-		return errors.Join(fmt.Errorf("calls were cut off: %w", err), server.Close())
+		err = errors.Join(fmt.Errorf("calls were cut off: %w", err), server.Close())
 	}
-	return nil
+	if serveErr := <-served; !errors.Is(serveErr, http.ErrServerClosed) {
+		return errors.Join(err, serveErr)
+	}
+	return err
 }
 
 // leave does not drain after a failed start unless a webhook was registered.

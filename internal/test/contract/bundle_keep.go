@@ -38,7 +38,6 @@ func deleters() map[string]func(t *testing.T, b Backend, objects Objects, betwee
 			between()
 			return b.Uninstall(t, opts...)
 		},
-		//nolint:unparam // a cleanup has no report
 		"cleanup": func(t *testing.T, b Backend, objects Objects, between func(), opts ...bundle.Option) bundle.Report {
 			cleanup := install(t, b, objects, opts)
 			between()
