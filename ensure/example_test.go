@@ -8,7 +8,6 @@ import (
 
 	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/client-go/informers"
 	"k8s.io/client-go/kubernetes/fake"
 
@@ -20,8 +19,8 @@ func ExampleEnsure() {
 	configMaps := fake.NewClientset().CoreV1().ConfigMaps("shop")
 	for _, colour := range []string{"green", "green", "blue"} {
 		desired := &corev1.ConfigMap{
-			ObjectMeta: metav1.ObjectMeta{Name: "settings"},
-			Data:       map[string]string{"colour": colour},
+			Name: "settings",
+			Data: map[string]string{"colour": colour},
 		}
 		result, _, err := ensure.Ensure(context.Background(), configMaps, "my-app", desired)
 		fmt.Println(result.Action, result.Changed, err)
@@ -35,7 +34,7 @@ func ExampleEnsure() {
 func ExampleInitial() {
 	secrets := fake.NewClientset().CoreV1().Secrets("shop")
 	for range 2 { // each start of the service makes up a password; only the first counts
-		desired := &corev1.Secret{ObjectMeta: metav1.ObjectMeta{Name: "db"}, StringData: map[string]string{"password": rand.Text()}}
+		desired := &corev1.Secret{Name: "db", StringData: map[string]string{"password": rand.Text()}}
 		result, _, err := ensure.Ensure(context.Background(), secrets, "my-app", desired, ensure.Initial("data.password"))
 		fmt.Println(result.Action, err)
 	}
@@ -54,7 +53,7 @@ func ExampleCached() {
 	factory.Start(ctx.Done())
 
 	for range 2 {
-		result, _, err := ensure.Ensure(ctx, configMaps, "my-app", &corev1.ConfigMap{ObjectMeta: metav1.ObjectMeta{Name: "settings"}})
+		result, _, err := ensure.Ensure(ctx, configMaps, "my-app", &corev1.ConfigMap{Name: "settings"})
 		fmt.Println(result.Action, err)
 	}
 	// Output:
@@ -66,7 +65,7 @@ func ExampleEnsure_droppedField() {
 	ctx := context.Background()
 	deployments := ensuretest.New().Client.AppsV1().Deployments("shop")
 	for _, account := range []string{"web", ""} {
-		desired := &appsv1.Deployment{ObjectMeta: metav1.ObjectMeta{Name: "web"}}
+		desired := &appsv1.Deployment{Name: "web"}
 		desired.Spec.Template.Spec.ServiceAccountName = account
 		result, _, err := ensure.Ensure(ctx, deployments, "my-app", desired)
 		if err != nil {
@@ -81,7 +80,8 @@ func ExampleEnsure_droppedField() {
 
 func ExampleReadiness() {
 	deployment := &appsv1.Deployment{
-		ObjectMeta: metav1.ObjectMeta{Name: "web", Generation: 1},
+		Name:       "web",
+		Generation: 1,
 		Spec:       appsv1.DeploymentSpec{Replicas: new(int32(3))},
 		Status:     appsv1.DeploymentStatus{ObservedGeneration: 1, Replicas: 3, UpdatedReplicas: 3, AvailableReplicas: 1},
 	}

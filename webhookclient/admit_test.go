@@ -112,7 +112,7 @@ func TestTheRequestIsSentWholeAndNotModified(t *testing.T) {
 	given := request()
 	given.UID = ""
 	given.Name = "a"
-	given.OldObject.Object = &corev1.Pod{ObjectMeta: metav1.ObjectMeta{Name: "old"}}
+	given.OldObject.Object = &corev1.Pod{Name: "old"}
 	before := given.DeepCopy()
 	_, err := m.Admit(t.Context(), c, given)
 	require.NoError(t, err)

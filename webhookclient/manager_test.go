@@ -236,7 +236,7 @@ func TestAnInvalidateDuringABuildIsNotLost(t *testing.T) {
 
 func TestTenThousandConfigsStayFlat(t *testing.T) {
 	s, _ := serve(t, hooktest.Allow)
-	m := newManager(t, webhookclient.WithServiceResolver(s), credentials(&rest.Config{TLSClientConfig: rest.TLSClientConfig{ServerName: hooktest.ServiceHost}}))
+	m := newManager(t, webhookclient.WithServiceResolver(s), credentials(&rest.Config{ServerName: hooktest.ServiceHost}))
 	heapAfter := func(from, to int) uint64 {
 		for i := from; i < to; i++ {
 			c := byService(s)

@@ -25,7 +25,6 @@ import (
 	"github.com/stretchr/testify/require"
 	corev1 "k8s.io/api/core/v1"
 	discoveryv1 "k8s.io/api/discovery/v1"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	corelisters "k8s.io/client-go/listers/core/v1"
 	discoverylisters "k8s.io/client-go/listers/discovery/v1"
 	"k8s.io/client-go/rest"
@@ -44,8 +43,9 @@ func TestCallsSpreadOverReadyEndpoints(t *testing.T) {
 	slices := store()
 	ca := hooktest.NewCA()
 	require.NoError(t, services.Add(&corev1.Service{
-		ObjectMeta: metav1.ObjectMeta{Namespace: "shop", Name: "hook"},
-		Spec:       corev1.ServiceSpec{Ports: []corev1.ServicePort{{Name: "metrics", Port: 80}, {Name: "https", Port: 443}}},
+		Namespace: "shop",
+		Name:      "hook",
+		Spec:      corev1.ServiceSpec{Ports: []corev1.ServicePort{{Name: "metrics", Port: 80}, {Name: "https", Port: 443}}},
 	}))
 	var calls [3]atomic.Int32
 	var endpoints []*discoveryv1.EndpointSlice
@@ -59,8 +59,10 @@ func TestCallsSpreadOverReadyEndpoints(t *testing.T) {
 		t.Cleanup(s.Close)
 		c = byService(s)
 		endpoints = append(endpoints, &discoveryv1.EndpointSlice{
-			ObjectMeta: metav1.ObjectMeta{Namespace: "shop", Name: fmt.Sprint(i), Labels: map[string]string{discoveryv1.LabelServiceName: "hook"}},
-			Endpoints:  []discoveryv1.Endpoint{{Addresses: []string{"127.0.0.1"}}},
+			Namespace: "shop",
+			Name:      fmt.Sprint(i),
+			Labels:    map[string]string{discoveryv1.LabelServiceName: "hook"},
+			Endpoints: []discoveryv1.Endpoint{{Addresses: []string{"127.0.0.1"}}},
 			Ports: []discoveryv1.EndpointPort{
 				{Name: new("metrics"), Port: new(int32(1))}, {Name: new("https"), Port: new(int32(s.Listener.Addr().(*net.TCPAddr).Port))},
 			},

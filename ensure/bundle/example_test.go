@@ -5,7 +5,6 @@ import (
 	"fmt"
 
 	corev1 "k8s.io/api/core/v1"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/kubekeep/kubekeep/ensure"
 	"github.com/kubekeep/kubekeep/ensure/bundle"
@@ -16,8 +15,8 @@ func Example() {
 	ctx := context.Background()
 	cluster := ensuretest.New().Bundles // in memory; bundle.Connect(restConfig) gives a real one
 	id := bundle.ID{Namespace: "shop", Name: "storefront"}
-	settings := &corev1.ConfigMap{ObjectMeta: metav1.ObjectMeta{Name: "settings"}}
-	account := &corev1.ServiceAccount{ObjectMeta: metav1.ObjectMeta{Name: "web"}}
+	settings := &corev1.ConfigMap{Name: "settings"}
+	account := &corev1.ServiceAccount{Name: "web"}
 
 	for _, release := range [][]ensure.Object{{settings, account}, {settings}} {
 		report, _, err := bundle.Ensure(ctx, cluster, id, release, bundle.Prune())
@@ -38,7 +37,7 @@ func ExampleReport_Condition() {
 	ctx := context.Background()
 	cluster := ensuretest.New().Bundles
 	id := bundle.ID{Namespace: "shop", Name: "storefront"}
-	pvc := &corev1.PersistentVolumeClaim{ObjectMeta: metav1.ObjectMeta{Name: "data"}}
+	pvc := &corev1.PersistentVolumeClaim{Name: "data"}
 
 	report, _, err := bundle.Ensure(ctx, cluster, id, []ensure.Object{pvc})
 	condition := report.Condition("Ready", 1) // for meta.SetStatusCondition

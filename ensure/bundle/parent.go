@@ -133,7 +133,7 @@ func (p parent) decode(live object.Object) (record, error) {
 }
 
 func (p parent) encode(r record) ([]byte, error) {
-	cm := &corev1.ConfigMap{ObjectMeta: metav1.ObjectMeta{Namespace: p.id.Namespace, Name: p.id.parentName()}}
+	cm := &corev1.ConfigMap{Namespace: p.id.Namespace, Name: p.id.parentName()}
 	if r.exists() {
 		cm = r.stored.DeepCopy()
 	}

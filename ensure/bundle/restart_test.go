@@ -19,8 +19,8 @@ import (
 // reading mounts a ConfigMap, and takes a Secret into the environment.
 func reading(d *appsv1.Deployment, configMap, secret string) *appsv1.Deployment {
 	pod := &d.Spec.Template.Spec
-	pod.Volumes[0].VolumeSource = corev1.VolumeSource{ConfigMap: &corev1.ConfigMapVolumeSource{LocalObjectReference: corev1.LocalObjectReference{Name: configMap}}}
-	pod.Containers[0].EnvFrom = []corev1.EnvFromSource{{SecretRef: &corev1.SecretEnvSource{LocalObjectReference: corev1.LocalObjectReference{Name: secret}}}}
+	pod.Volumes[0].VolumeSource = corev1.VolumeSource{ConfigMap: &corev1.ConfigMapVolumeSource{Name: configMap}}
+	pod.Containers[0].EnvFrom = []corev1.EnvFromSource{{SecretRef: &corev1.SecretEnvSource{Name: secret}}}
 	return d
 }
 

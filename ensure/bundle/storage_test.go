@@ -28,7 +28,7 @@ func claimOf(class, name string) *corev1.PersistentVolumeClaim {
 }
 
 func storageClass(name string, mode storagev1.VolumeBindingMode) *storagev1.StorageClass {
-	return &storagev1.StorageClass{ObjectMeta: metav1.ObjectMeta{Name: name}, Provisioner: "example.com/none", VolumeBindingMode: &mode}
+	return &storagev1.StorageClass{Name: name, Provisioner: "example.com/none", VolumeBindingMode: &mode}
 }
 
 func lazyClass() *storagev1.StorageClass {

@@ -6,7 +6,6 @@ import (
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/kubekeep/kubekeep/ensure"
 	"github.com/kubekeep/kubekeep/ensure/bundle"
@@ -19,7 +18,7 @@ func ExampleCluster_Watch() {
 	defer stop()                        // this ends the watches
 	cluster := ensuretest.New().Bundles // or bundle.Connect(restConfig)
 	id := bundle.ID{Namespace: "shop", Name: "storefront"}
-	objects := []ensure.Object{&corev1.ConfigMap{ObjectMeta: metav1.ObjectMeta{Name: "settings"}}}
+	objects := []ensure.Object{&corev1.ConfigMap{Name: "settings"}}
 
 	watched := cluster.Watch(ctx, "shop") // no namespace means all; keep it, and share it between bundles
 
@@ -40,7 +39,7 @@ func ExampleCluster_Watch_keeper() {
 	server := ensuretest.New()
 	watched := server.Bundles.Watch(ctx, "shop")
 	id := bundle.ID{Namespace: "shop", Name: "storefront"}
-	objects := []ensure.Object{&corev1.ConfigMap{ObjectMeta: metav1.ObjectMeta{Name: "settings"}}}
+	objects := []ensure.Object{&corev1.ConfigMap{Name: "settings"}}
 	repairs := make(chan string)
 	show := func(report bundle.Report) {
 		if report.Count(ensure.Created) > 0 {

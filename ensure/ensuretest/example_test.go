@@ -5,7 +5,6 @@ import (
 	"fmt"
 
 	corev1 "k8s.io/api/core/v1"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/kubekeep/kubekeep/ensure"
 	"github.com/kubekeep/kubekeep/ensure/ensuretest"
@@ -15,7 +14,7 @@ func Example() {
 	cluster := ensuretest.New()
 	configMaps := cluster.Client.CoreV1().ConfigMaps("shop")
 	for range 3 {
-		desired := &corev1.ConfigMap{ObjectMeta: metav1.ObjectMeta{Name: "settings"}}
+		desired := &corev1.ConfigMap{Name: "settings"}
 		if _, _, err := ensure.Ensure(context.Background(), configMaps, "my-app", desired); err != nil {
 			panic(err)
 		}

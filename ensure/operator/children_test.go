@@ -48,7 +48,7 @@ func fakeBuilders() map[string]func() *fake.ClientBuilder {
 }
 
 func newRig(t *testing.T, builder *fake.ClientBuilder) *rig {
-	r := &rig{T: t, parent: &corev1.PodTemplate{ObjectMeta: metav1.ObjectMeta{Namespace: "shop", Name: "main"}}}
+	r := &rig{T: t, parent: &corev1.PodTemplate{Namespace: "shop", Name: "main"}}
 	known := runtime.NewScheme()
 	require.NoError(t, scheme.AddToScheme(known))
 	r.client = builder.WithScheme(known).WithInterceptorFuncs(interceptor.Funcs{
@@ -115,7 +115,7 @@ func (r *rig) finalize(opts ...bundle.Option) bool {
 }
 
 func service(ports ...int32) *corev1.Service {
-	svc := &corev1.Service{ObjectMeta: metav1.ObjectMeta{Namespace: "shop", Name: "web"}}
+	svc := &corev1.Service{Namespace: "shop", Name: "web"}
 	for _, port := range ports {
 		svc.Spec.Ports = append(svc.Spec.Ports, corev1.ServicePort{Name: fmt.Sprint("p", port), Port: port})
 	}
@@ -248,7 +248,7 @@ func TestChildrenOnTheFake(t *testing.T) {
 			owner := live(r, widget("w"))
 			owner.SetUID("widget")
 			require.NoError(r, r.client.Update(r.Context(), owner))
-			claim := &corev1.PersistentVolumeClaim{ObjectMeta: metav1.ObjectMeta{Namespace: "shop", Name: "data"}}
+			claim := &corev1.PersistentVolumeClaim{Namespace: "shop", Name: "data"}
 			claim.OwnerReferences = []metav1.OwnerReference{*metav1.NewControllerRef(owner, owner.GroupVersionKind())}
 			require.NoError(r, r.client.Create(r.Context(), claim))
 			require.True(r, r.finalize())
@@ -285,7 +285,7 @@ func TestChildrenOnTheFake(t *testing.T) {
 			live(r, contract.ClusterRole("reader"))
 		},
 		"what cannot work is refused before any write": func(r *rig) {
-			job := &batchv1.Job{ObjectMeta: metav1.ObjectMeta{Name: "once"}, Spec: batchv1.JobSpec{TTLSecondsAfterFinished: new(int32(0))}}
+			job := &batchv1.Job{Name: "once", Spec: batchv1.JobSpec{TTLSecondsAfterFinished: new(int32(0))}}
 			for want, bad := range map[string]client.Object{
 				"Deployment web: its kind is not declared":     contract.Deployment("web"),
 				"Job once: a Job with ttlSecondsAfterFinished": job,

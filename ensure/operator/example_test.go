@@ -5,7 +5,6 @@ import (
 	"fmt"
 
 	corev1 "k8s.io/api/core/v1"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"sigs.k8s.io/controller-runtime/pkg/builder"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/client/fake"
@@ -43,10 +42,9 @@ func (r *SiteReconciler) Reconcile(ctx context.Context, request reconcile.Reques
 	if err != nil || site.DeletionTimestamp != nil {
 		return reconcile.Result{}, client.IgnoreNotFound(err)
 	}
-	named := metav1.ObjectMeta{Name: site.Name}
 	report, err := r.children.Ensure(ctx, site, []client.Object{
-		&corev1.ConfigMap{ObjectMeta: named, Data: map[string]string{"colour": "green"}},
-		&corev1.ServiceAccount{ObjectMeta: named},
+		&corev1.ConfigMap{Name: site.Name, Data: map[string]string{"colour": "green"}},
+		&corev1.ServiceAccount{Name: site.Name},
 	})
 	fmt.Println(report.Summary())
 	return reconcile.Result{}, err
@@ -60,7 +58,7 @@ func must(err error) {
 
 func Example() {
 	ctx := context.Background()
-	site := &Site{ObjectMeta: metav1.ObjectMeta{Namespace: "shop", Name: "main"}}
+	site := &Site{Namespace: "shop", Name: "main"}
 	c := fake.NewClientBuilder().WithObjects(site).Build()
 	op, err := operator.ForClient(c, "site-operator")
 	must(err)
@@ -79,12 +77,12 @@ func Example() {
 
 func ExampleEnsure() {
 	ctx := context.Background()
-	site := &Site{ObjectMeta: metav1.ObjectMeta{Namespace: "shop", Name: "main"}}
+	site := &Site{Namespace: "shop", Name: "main"}
 	c := fake.NewClientBuilder().Build()
 	op, err := operator.ForClient(c, "site-operator")
 	must(err)
 
-	banner := &corev1.ConfigMap{ObjectMeta: metav1.ObjectMeta{Namespace: site.Namespace, Name: "banner"}}
+	banner := &corev1.ConfigMap{Namespace: site.Namespace, Name: "banner"}
 	result, _, err := operator.Ensure(ctx, op, banner, ensure.ControlledBy(site))
 	must(err)
 	fmt.Println(result.Action)

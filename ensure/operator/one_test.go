@@ -80,7 +80,7 @@ func TestOneObjectOnTheFake(t *testing.T) {
 
 func TestAKindThatTheMapperLacksIsNotServed(t *testing.T) {
 	c := fake.NewClientBuilder().WithRESTMapper(testrestmapper.TestOnlyStaticRESTMapper(scheme.Scheme)).Build()
-	r := &rig{T: t, client: c, parent: &corev1.PodTemplate{ObjectMeta: metav1.ObjectMeta{Namespace: "shop", Name: "main"}}}
+	r := &rig{T: t, client: c, parent: &corev1.PodTemplate{Namespace: "shop", Name: "main"}}
 	absent := contract.In("shop", widget("w"))
 
 	_, _, err := operator.Ensure(t.Context(), r.operator(), absent)

@@ -73,8 +73,10 @@ func webhooks(namespace string, mapper admission.AppMapper) []admission.Config {
 
 func onCreate(resources ...string) []registrationv1.RuleWithOperations {
 	return []registrationv1.RuleWithOperations{{
-		Operations: []registrationv1.OperationType{registrationv1.Create},
-		Rule:       registrationv1.Rule{APIGroups: []string{""}, APIVersions: []string{"v1"}, Resources: resources},
+		Operations:  []registrationv1.OperationType{registrationv1.Create},
+		APIGroups:   []string{""},
+		APIVersions: []string{"v1"},
+		Resources:   resources,
 	}}
 }
 

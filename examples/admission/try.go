@@ -27,7 +27,7 @@ import (
 func try(ctx context.Context, cluster demo.Cluster, server *admission.Server, out io.Writer) (err error) {
 	const name = "example-shop"
 	account, cleanup, err := ensure.Ensure(ctx, cluster.Client.CoreV1().ServiceAccounts(cluster.Namespace), name,
-		&corev1.ServiceAccount{ObjectMeta: metav1.ObjectMeta{Name: name, Labels: labels.ForApp("shop")}})
+		&corev1.ServiceAccount{Name: name, Labels: labels.ForApp("shop")})
 	if err != nil {
 		return err
 	}
@@ -43,8 +43,8 @@ func try(ctx context.Context, cluster demo.Cluster, server *admission.Server, ou
 	}
 	for _, image := range []string{"web:1", "web:latest"} {
 		pod, err := create(ctx, cluster, user, &corev1.Pod{
-			ObjectMeta: metav1.ObjectMeta{Name: name},
-			Spec:       corev1.PodSpec{ServiceAccountName: name, Containers: []corev1.Container{{Name: "web", Image: image}}},
+			Name: name,
+			Spec: corev1.PodSpec{ServiceAccountName: name, Containers: []corev1.Container{{Name: "web", Image: image}}},
 		})
 		switch {
 		case apierrors.IsBadRequest(err):

@@ -78,7 +78,8 @@ func ensureAll(ctx context.Context, c ensure.Client[*corev1.ConfigMap], out io.W
 
 func configMap(name string) *corev1.ConfigMap {
 	return &corev1.ConfigMap{
-		ObjectMeta: metav1.ObjectMeta{Name: name, Labels: labels.ForApp(app)},
-		Data:       map[string]string{"enabled": "true"},
+		Name:   name,
+		Labels: labels.ForApp(app),
+		Data:   map[string]string{"enabled": "true"},
 	}
 }

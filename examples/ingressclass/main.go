@@ -53,8 +53,8 @@ func run(ctx context.Context, cluster demo.Cluster, out io.Writer) (err error) {
 	recorder := broadcaster.NewRecorder(scheme.Scheme, corev1.EventSource{Component: name})
 
 	class := &networkingv1.IngressClass{
-		ObjectMeta: metav1.ObjectMeta{Name: name},
-		Spec:       networkingv1.IngressClassSpec{Controller: "example.com/ingress"},
+		Name: name,
+		Spec: networkingv1.IngressClassSpec{Controller: "example.com/ingress"},
 	}
 	for range 2 { // the controller's first start, then a restart
 		_, cleanup, err := ensure.Ensure(ctx, cluster.Client.NetworkingV1().IngressClasses(), name, class,
@@ -75,7 +75,7 @@ func run(ctx context.Context, cluster demo.Cluster, out io.Writer) (err error) {
 
 func deployment() *appsv1.Deployment {
 	return &appsv1.Deployment{
-		ObjectMeta: metav1.ObjectMeta{Name: name},
+		Name: name,
 		Spec: appsv1.DeploymentSpec{
 			Replicas: new(int32(0)),
 			Selector: &metav1.LabelSelector{MatchLabels: labels.ForApp(name)},

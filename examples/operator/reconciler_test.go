@@ -84,7 +84,7 @@ func TestASecondReconcileLeavesTheStatusThePasswordAndThePods(t *testing.T) {
 
 func TestAUsersOwnServiceFailsTheStore(t *testing.T) {
 	f := newFixture(t)
-	theirs := &corev1.Service{ObjectMeta: metav1.ObjectMeta{Namespace: "shop", Name: "main"}}
+	theirs := &corev1.Service{Namespace: "shop", Name: "main"}
 	require.NoError(t, f.client.Create(t.Context(), theirs))
 	require.ErrorIs(t, f.reconcile(), ensure.ErrNotOwned)
 	require.Equal(t, "Failed", f.ready().Reason)

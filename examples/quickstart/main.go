@@ -22,8 +22,9 @@ func main() { demo.Main(run) }
 func run(ctx context.Context, cluster demo.Cluster, out io.Writer) (err error) {
 	configMaps := cluster.Client.CoreV1().ConfigMaps(cluster.Namespace)
 	desired := &corev1.ConfigMap{
-		ObjectMeta: metav1.ObjectMeta{Name: "quickstart", Labels: labels.ForApp("quickstart")},
-		Data:       map[string]string{"colour": "green", "size": "small"},
+		Name:   "quickstart",
+		Labels: labels.ForApp("quickstart"),
+		Data:   map[string]string{"colour": "green", "size": "small"},
 	}
 	step := func(title string) (ensure.Cleanup, error) {
 		result, cleanup, err := ensure.Ensure(ctx, configMaps, "quickstart", desired, ensure.RequireLabels(desired.Labels))

@@ -67,7 +67,7 @@ func announce(c *lifecycle.Catacomb, out io.Writer, text string) error {
 // keepSettings leaves the ConfigMap in place on a stop: the next pod needs it.
 func keepSettings(ctx context.Context, c *lifecycle.Catacomb, cluster demo.Cluster, out io.Writer) error {
 	configMaps := cluster.Client.CoreV1().ConfigMaps(cluster.Namespace)
-	desired := &corev1.ConfigMap{ObjectMeta: metav1.ObjectMeta{Name: "example-service"}, Data: map[string]string{"greeting": "hello"}}
+	desired := &corev1.ConfigMap{Name: "example-service", Data: map[string]string{"greeting": "hello"}}
 	_, undo, err := ensure.Ensure(ctx, configMaps, "example-service", desired)
 	c.OnFailure(undo)
 	if err != nil {
@@ -143,8 +143,8 @@ func lead(c *lifecycle.Catacomb, cluster demo.Cluster, out io.Writer) error {
 	configMaps := cluster.Client.CoreV1().ConfigMaps(cluster.Namespace)
 	heartbeat := func(ctx context.Context) {
 		desired := &corev1.ConfigMap{
-			ObjectMeta: metav1.ObjectMeta{Name: "example-service-heartbeat"},
-			Data:       map[string]string{"leader": identity, "time": time.Now().Format(time.RFC3339)},
+			Name: "example-service-heartbeat",
+			Data: map[string]string{"leader": identity, "time": time.Now().Format(time.RFC3339)},
 		}
 		_, _, err := ensure.Ensure(ctx, configMaps, "example-service", desired)
 		if err != nil && ctx.Err() == nil {

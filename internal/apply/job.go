@@ -14,7 +14,6 @@ import (
 	"github.com/go-logr/logr"
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/util/wait"
 
 	"github.com/kubekeep/kubekeep/internal/await"
@@ -235,7 +234,7 @@ func (j *Job) maskingWarnings(ctx context.Context) context.Context {
 
 // secretStates returns the Secret as it was seen, and as it is desired.
 func (j *Job) secretStates() []object.Object {
-	desired := &corev1.Secret{ObjectMeta: metav1.ObjectMeta{Namespace: j.Body.Ref.Namespace, Name: j.Body.Ref.Name}}
+	desired := &corev1.Secret{Namespace: j.Body.Ref.Namespace, Name: j.Body.Ref.Name}
 	if data, encodeErr := json.Marshal(j.Body.content["data"]); encodeErr == nil {
 		_ = json.Unmarshal(data, &desired.Data) // its types were checked
 	}

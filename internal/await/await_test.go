@@ -6,7 +6,6 @@ import (
 
 	"github.com/stretchr/testify/require"
 	corev1 "k8s.io/api/core/v1"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/watch"
 
 	"github.com/kubekeep/kubekeep/internal/await"
@@ -15,7 +14,7 @@ import (
 
 func TestAWaitNeverGoesBackToAVersionBeforeItsRead(t *testing.T) {
 	at := func(version string) object.Object {
-		return &corev1.Namespace{ObjectMeta: metav1.ObjectMeta{Name: "a", ResourceVersion: version}}
+		return &corev1.Namespace{Name: "a", ResourceVersion: version}
 	}
 	events := watch.NewRaceFreeFake()
 	events.Add(at("9")) // from a cache that lags

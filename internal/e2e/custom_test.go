@@ -117,7 +117,7 @@ func TestAClusterScopedKindOfANewerClientGo(t *testing.T) {
 		_, err := s.Client.Discovery().ServerResourcesForGroupVersion("internal.apiserver.k8s.io/v9")
 		return err
 	})
-	newer := &newerKind{ObjectMeta: metav1.ObjectMeta{Name: "a"}}
+	newer := &newerKind{Name: "a"}
 	c := contract.Watch(ensure.Typed[*newerKind](s.Dynamic.Resource(schema.GroupVersionResource{Group: "internal.apiserver.k8s.io", Version: "v9", Resource: "newers"}), nil))
 	contract.Must(t, c, newer, ensure.Created)
 	require.NoError(t, ensure.Delete(t.Context(), c, "a"))

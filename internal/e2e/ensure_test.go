@@ -198,7 +198,7 @@ func TestGoZeroesThatMeanSomethingAreSent(t *testing.T) {
 	require.NotNil(t, live.Spec.Template.Spec.Volumes[0].EmptyDir)
 
 	policies := contract.Watch(b.Client.NetworkingV1().NetworkPolicies(b.Namespace))
-	allowAll := &networkingv1.NetworkPolicy{ObjectMeta: metav1.ObjectMeta{Name: "a"}, Spec: networkingv1.NetworkPolicySpec{
+	allowAll := &networkingv1.NetworkPolicy{Name: "a", Spec: networkingv1.NetworkPolicySpec{
 		Ingress: []networkingv1.NetworkPolicyIngressRule{{}},
 	}}
 	contract.Must(t, policies, allowAll, ensure.Created)
@@ -210,7 +210,7 @@ func TestGoZeroesThatMeanSomethingAreSent(t *testing.T) {
 func TestAllocatedServiceValuesStay(t *testing.T) {
 	b := newBackend(t)
 	c := contract.Watch(b.Client.CoreV1().Services(b.Namespace))
-	service := &corev1.Service{ObjectMeta: metav1.ObjectMeta{Name: "web"}, Spec: corev1.ServiceSpec{
+	service := &corev1.Service{Name: "web", Spec: corev1.ServiceSpec{
 		Type: corev1.ServiceTypeNodePort, Ports: []corev1.ServicePort{{Port: 80}},
 	}}
 	first := contract.Must(t, c, service, ensure.Created).Object
@@ -224,7 +224,7 @@ func TestAllocatedServiceValuesStay(t *testing.T) {
 func TestAnInjectedCABundleIsKept(t *testing.T) {
 	b := newBackend(t)
 	c := contract.Watch(b.Client.AdmissionregistrationV1().ValidatingWebhookConfigurations())
-	hooks := &admissionv1.ValidatingWebhookConfiguration{ObjectMeta: metav1.ObjectMeta{Name: b.Namespace}, Webhooks: []admissionv1.ValidatingWebhook{{
+	hooks := &admissionv1.ValidatingWebhookConfiguration{Name: b.Namespace, Webhooks: []admissionv1.ValidatingWebhook{{
 		Name: "a.example.com", SideEffects: new(admissionv1.SideEffectClassNone), AdmissionReviewVersions: []string{"v1"},
 		ClientConfig: admissionv1.WebhookClientConfig{Service: &admissionv1.ServiceReference{Namespace: b.Namespace, Name: "a"}},
 	}}}
@@ -238,7 +238,7 @@ func TestAnInjectedCABundleIsKept(t *testing.T) {
 func TestAggregatedRulesAreTheControllers(t *testing.T) {
 	b := newBackend(t)
 	c := contract.Watch(b.Client.RbacV1().ClusterRoles())
-	role := &rbacv1.ClusterRole{ObjectMeta: metav1.ObjectMeta{Name: b.Namespace}, Rules: []rbacv1.PolicyRule{}, AggregationRule: &rbacv1.AggregationRule{
+	role := &rbacv1.ClusterRole{Name: b.Namespace, Rules: []rbacv1.PolicyRule{}, AggregationRule: &rbacv1.AggregationRule{
 		ClusterRoleSelectors: []metav1.LabelSelector{{MatchLabels: map[string]string{"rbac.authorization.k8s.io/aggregate-to-view": "true"}}},
 	}}
 	needControllers(t)
@@ -268,7 +268,7 @@ func TestLeavingTheDefaultStrategy(t *testing.T) {
 func TestRecreateSparesAServiceWithADuplicatePort(t *testing.T) {
 	b := newBackend(t)
 	c := b.Client.CoreV1().Services(b.Namespace)
-	service := &corev1.Service{ObjectMeta: metav1.ObjectMeta{Name: "web"}, Spec: corev1.ServiceSpec{Ports: []corev1.ServicePort{{Name: "a", Port: 80}}}}
+	service := &corev1.Service{Name: "web", Spec: corev1.ServiceSpec{Ports: []corev1.ServicePort{{Name: "a", Port: 80}}}}
 	uid := contract.Must(t, c, service, ensure.Created).Object.UID
 	service.Spec.ClusterIP = corev1.ClusterIPNone
 	service.Spec.Ports = append(service.Spec.Ports, corev1.ServicePort{Name: "a", Port: 81})

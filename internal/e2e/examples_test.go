@@ -80,7 +80,7 @@ func TestTheOperatorExampleKeepsAStoreOnARealServer(t *testing.T) {
 	set := &appsv1.StatefulSet{ObjectMeta: named}
 	secret := &corev1.Secret{ObjectMeta: named}
 	ingress := &networkingv1.Ingress{ObjectMeta: named}
-	binding := &rbacv1.ClusterRoleBinding{ObjectMeta: metav1.ObjectMeta{Name: "store-operator:" + b.Namespace + ":main"}}
+	binding := &rbacv1.ClusterRoleBinding{Name: "store-operator:" + b.Namespace + ":main"}
 	get := func(obj client.Object) error { return admin.Get(ctx, client.ObjectKeyFromObject(obj), obj) }
 	awaitReason := func(want string) {
 		until(t, func() bool {

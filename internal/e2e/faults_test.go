@@ -26,7 +26,7 @@ import (
 func firstRelease(b contract.Backend) contract.Objects {
 	return contract.Objects{
 		contract.Namespace(b.Namespace + "-extra"), contract.ConfigMap("a", "k", "1"), contract.In(b.Namespace+"-extra", contract.ConfigMap("old")),
-		&rbacv1.ClusterRole{ObjectMeta: metav1.ObjectMeta{Name: b.Namespace}},
+		&rbacv1.ClusterRole{Name: b.Namespace},
 	}
 }
 

@@ -15,7 +15,6 @@ import (
 	"github.com/stretchr/testify/require"
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/meta"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/util/rand"
@@ -93,7 +92,7 @@ func skip(t *testing.T, reason error) {
 func newNamespace(t *testing.T) string {
 	t.Helper()
 	// The five letters of a generated name repeat within a run, and older servers do not try again.
-	namespace := &corev1.Namespace{ObjectMeta: metav1.ObjectMeta{Name: "test-" + rand.String(10)}}
+	namespace := &corev1.Namespace{Name: "test-" + rand.String(10)}
 	require.NoError(t, admin.Create(t.Context(), namespace))
 	return namespace.Name
 }

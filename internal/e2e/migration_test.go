@@ -46,7 +46,7 @@ func reconcileBefore(c client.Client) reconcile.Func {
 		if err := c.Get(ctx, request.NamespacedName, parent); err != nil {
 			return reconcile.Result{}, err
 		}
-		settings := &corev1.ConfigMap{ObjectMeta: metav1.ObjectMeta{Namespace: parent.Namespace, Name: parent.Name}}
+		settings := &corev1.ConfigMap{Namespace: parent.Namespace, Name: parent.Name}
 		_, err := controllerutil.CreateOrUpdate(ctx, c, settings, func() error {
 			settings.Data = parent.Spec.Settings
 			settings.Labels = map[string]string{"legacy": "true"}
@@ -55,7 +55,7 @@ func reconcileBefore(c client.Client) reconcile.Func {
 		if err != nil {
 			return reconcile.Result{}, err
 		}
-		spare := &Gadget{ObjectMeta: metav1.ObjectMeta{Namespace: parent.Namespace, Name: parent.Name + "-spare"}}
+		spare := &Gadget{Namespace: parent.Namespace, Name: parent.Name + "-spare"}
 		_, err = controllerutil.CreateOrUpdate(ctx, c, spare, func() error {
 			spare.Spec.Settings = parent.Spec.Settings
 			controllerutil.AddFinalizer(spare, "example.com/hold")
@@ -72,12 +72,12 @@ func reconcileAfter(c client.Client, clientset kubernetes.Interface, resources d
 			return reconcile.Result{}, err
 		}
 		opts := []ensure.Option{ensure.ControlledBy(parent), ensure.Scheme(c.Scheme()), ensure.TakeOver("manager")}
-		settings := &corev1.ConfigMap{ObjectMeta: metav1.ObjectMeta{Name: parent.Name}, Data: parent.Spec.Settings}
+		settings := &corev1.ConfigMap{Name: parent.Name, Data: parent.Spec.Settings}
 		if _, _, err := ensure.Ensure(ctx, clientset.CoreV1().ConfigMaps(parent.Namespace), "gadgets", settings, opts...); err != nil {
 			return reconcile.Result{}, err
 		}
 		gadgets := ensure.Typed[*Gadget](resources.Resource(gadgetVersion.WithResource("gadgets")).Namespace(parent.Namespace), c.Scheme())
-		spare := &Gadget{ObjectMeta: metav1.ObjectMeta{Namespace: parent.Namespace, Name: parent.Name + "-spare"}, Spec: GadgetSpec{Settings: parent.Spec.Settings}}
+		spare := &Gadget{Namespace: parent.Namespace, Name: parent.Name + "-spare", Spec: GadgetSpec{Settings: parent.Spec.Settings}}
 		_, _, err := ensure.Ensure(ctx, gadgets, "gadgets", spare, opts...)
 		return reconcile.Result{}, err
 	}
@@ -96,7 +96,7 @@ func TestAReconcilerMovesFromCreateOrUpdateWithNoStaleField(t *testing.T) {
 	c, err := client.New(config, client.Options{Scheme: scheme})
 	require.NoError(t, err)
 
-	parent := &Gadget{ObjectMeta: metav1.ObjectMeta{Namespace: b.Namespace, Name: "g"}, Spec: GadgetSpec{Settings: map[string]string{"kept": "1", "stale": "1"}}}
+	parent := &Gadget{Namespace: b.Namespace, Name: "g", Spec: GadgetSpec{Settings: map[string]string{"kept": "1", "stale": "1"}}}
 	require.NoError(t, c.Create(t.Context(), parent))
 	request := reconcile.Request{NamespacedName: client.ObjectKeyFromObject(parent)}
 	_, err = reconcileBefore(c)(t.Context(), request)

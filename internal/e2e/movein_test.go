@@ -73,7 +73,7 @@ func (s shop) get(apiVersion, kind, name string) *unstructured.Unstructured {
 
 // autoscale sets the replicas as a HorizontalPodAutoscaler does, and waits for the Pods.
 func (s shop) autoscale() {
-	scale := &autoscalingv1.Scale{ObjectMeta: metav1.ObjectMeta{Name: "web"}, Spec: autoscalingv1.ScaleSpec{Replicas: 3}}
+	scale := &autoscalingv1.Scale{Name: "web", Spec: autoscalingv1.ScaleSpec{Replicas: 3}}
 	_, err := s.Client.AppsV1().Deployments(s.Namespace).UpdateScale(s.t.Context(), "web", scale, metav1.UpdateOptions{FieldManager: "kube-controller-manager"})
 	require.NoError(s.t, err)
 	s.term.run(`kubectl rollout status -n "$namespace" --timeout=2m deployment/web statefulset/db`)

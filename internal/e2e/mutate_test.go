@@ -54,7 +54,7 @@ func everyPodRequest() []registrationv1.RuleWithOperations {
 }
 
 func podOf(name string, containers ...corev1.Container) *corev1.Pod {
-	return &corev1.Pod{ObjectMeta: metav1.ObjectMeta{Name: name}, Spec: corev1.PodSpec{Containers: containers}}
+	return &corev1.Pod{Name: name, Spec: corev1.PodSpec{Containers: containers}}
 }
 
 // oldPod stands for Go types that are older than the server.
@@ -119,7 +119,7 @@ func TestAnInjectorAndAValidatorOnARealServer(t *testing.T) {
 
 	err = pods.Delete(ctx, "good", metav1.DeleteOptions{})
 	require.True(t, apierrors.IsForbidden(err), err)
-	require.NoError(t, pods.EvictV1(ctx, &policyv1.Eviction{ObjectMeta: metav1.ObjectMeta{Name: "good"}}), "an Eviction is no Pod")
+	require.NoError(t, pods.EvictV1(ctx, &policyv1.Eviction{Name: "good"}), "an Eviction is no Pod")
 }
 
 func TestAnAppCannotLabelAnObjectAsAnotherApp(t *testing.T) {

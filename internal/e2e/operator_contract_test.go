@@ -7,7 +7,6 @@ import (
 
 	"github.com/stretchr/testify/require"
 	corev1 "k8s.io/api/core/v1"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/manager"
 	metricsserver "sigs.k8s.io/controller-runtime/pkg/metrics/server"
@@ -38,7 +37,7 @@ func TestOperatorContractOfChildren(t *testing.T) {
 		require.NoError(t, err)
 		op, err := operator.New(unstarted, storeOwner)
 		require.NoError(t, err)
-		parent := &corev1.LimitRange{ObjectMeta: metav1.ObjectMeta{Namespace: b.Namespace, Name: "parent"}}
+		parent := &corev1.LimitRange{Namespace: b.Namespace, Name: "parent"}
 		require.NoError(t, admin.Create(t.Context(), parent))
 		return operatortest.WithChildren(t, b, op, parent)
 	}, contract.ChildSets(), contract.ChildAdoptions())

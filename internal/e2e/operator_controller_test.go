@@ -56,7 +56,7 @@ func TestOperatorAChildsChangeReconcilesItsParent(t *testing.T) {
 	for scope, newParent := range map[string]func(metav1.ObjectMeta) client.Object{
 		"namespaced": func(named metav1.ObjectMeta) client.Object { return &Store{ObjectMeta: named} },
 		"cluster-scoped": func(named metav1.ObjectMeta) client.Object {
-			return &Chain{ObjectMeta: metav1.ObjectMeta{Name: named.Name}}
+			return &Chain{Name: named.Name}
 		},
 	} {
 		t.Run(scope, func(t *testing.T) {
@@ -218,7 +218,7 @@ func TestOperatorEventsAndMetrics(t *testing.T) {
 	r.start()
 	counts := func() map[string]float64 {
 		all := map[string]float64{}
-		for _, value := range strings.Fields("created updated exists deleted skipped failed Mouse") {
+		for value := range strings.FieldsSeq("created updated exists deleted skipped failed Mouse") {
 			all[value] = metric(t, "kubekeep_objects_total", value)
 		}
 		for _, call := range []string{"Ensure", "Children.Ensure"} {

@@ -319,17 +319,17 @@ func (r *storeRig) database() *appsv1.StatefulSet {
 	set.Spec.ServiceName = "db"
 	set.Spec.VolumeClaimTemplates = []corev1.PersistentVolumeClaim{*contract.Claim("data", corev1.ReadWriteOnce)}
 	set.Spec.Template.Spec.Containers[0].EnvFrom = []corev1.EnvFromSource{
-		{ConfigMapRef: &corev1.ConfigMapEnvSource{LocalObjectReference: corev1.LocalObjectReference{Name: "settings"}}},
-		{SecretRef: &corev1.SecretEnvSource{LocalObjectReference: corev1.LocalObjectReference{Name: "password"}}},
+		{ConfigMapRef: &corev1.ConfigMapEnvSource{Name: "settings"}},
+		{SecretRef: &corev1.SecretEnvSource{Name: "password"}},
 	}
 	return set
 }
 
 func (r *storeRig) binding() *rbacv1.ClusterRoleBinding {
 	return &rbacv1.ClusterRoleBinding{
-		ObjectMeta: metav1.ObjectMeta{Name: r.Namespace},
-		RoleRef:    rbacv1.RoleRef{APIGroup: rbacv1.GroupName, Kind: "ClusterRole", Name: "none"},
-		Subjects:   []rbacv1.Subject{{Kind: "ServiceAccount", Namespace: r.Namespace, Name: "db"}},
+		Name:     r.Namespace,
+		RoleRef:  rbacv1.RoleRef{APIGroup: rbacv1.GroupName, Kind: "ClusterRole", Name: "none"},
+		Subjects: []rbacv1.Subject{{Kind: "ServiceAccount", Namespace: r.Namespace, Name: "db"}},
 	}
 }
 

@@ -56,7 +56,7 @@ func upgradeDuringExpiry(t *testing.T, s *subject) {
 // orderedChart has two waves, and each sort of task.
 func orderedChart(version string) contract.Objects {
 	const both = "pre-install,pre-upgrade"
-	pod := &corev1.Pod{ObjectMeta: metav1.ObjectMeta{Name: "check"}, Spec: contract.Job("", "done").Spec.Template.Spec}
+	pod := &corev1.Pod{Name: "check", Spec: contract.Job("", "done").Spec.Template.Spec}
 	tasks := contract.Objects{contract.Hook(both, contract.Job("migrate", "done")), contract.Hook(both, pod), contract.ExpiringJob("fill", "done")}
 	for _, task := range tasks {
 		task.SetLabels(map[string]string{"version": version})

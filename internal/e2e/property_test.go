@@ -206,13 +206,15 @@ func TestANodeSelectorKeyAddedByAWebhookIsRepaired(t *testing.T) {
 	defer server.Close()
 	ca, err := cert.EncodeCertificates(server.Certificate())
 	require.NoError(t, err)
-	hooks := &admissionv1.MutatingWebhookConfiguration{ObjectMeta: metav1.ObjectMeta{Name: b.Namespace}, Webhooks: []admissionv1.MutatingWebhook{{
+	hooks := &admissionv1.MutatingWebhookConfiguration{Name: b.Namespace, Webhooks: []admissionv1.MutatingWebhook{{
 		Name: "a.example.com", SideEffects: new(admissionv1.SideEffectClassNone), AdmissionReviewVersions: []string{"v1"},
 		ClientConfig:      admissionv1.WebhookClientConfig{URL: &server.URL, CABundle: ca},
 		NamespaceSelector: &metav1.LabelSelector{MatchLabels: map[string]string{"kubernetes.io/metadata.name": b.Namespace}},
 		Rules: []admissionv1.RuleWithOperations{{
-			Operations: []admissionv1.OperationType{admissionv1.Update},
-			Rule:       admissionv1.Rule{APIGroups: []string{"apps"}, APIVersions: []string{"v1"}, Resources: []string{"deployments"}},
+			Operations:  []admissionv1.OperationType{admissionv1.Update},
+			APIGroups:   []string{"apps"},
+			APIVersions: []string{"v1"},
+			Resources:   []string{"deployments"},
 		}},
 	}}}
 	_, unregister, err := ensure.Ensure(t.Context(), b.Client.AdmissionregistrationV1().MutatingWebhookConfigurations(), "test", hooks)

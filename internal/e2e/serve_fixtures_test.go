@@ -117,7 +117,7 @@ type hookSite struct {
 func newHookSite(t *testing.T, moreRights ...rbacv1.PolicyRule) *hookSite {
 	s := &hookSite{Backend: newBackend(t), t: t, proxy: &kubeProxy{}, drain: time.Millisecond}
 	s.account = webhookAccountWith(t, s.Backend, moreRights...)
-	service := &corev1.Service{ObjectMeta: metav1.ObjectMeta{Name: "hook"}, Spec: corev1.ServiceSpec{Ports: []corev1.ServicePort{{Port: 443}}}}
+	service := &corev1.Service{Name: "hook", Spec: corev1.ServiceSpec{Ports: []corev1.ServicePort{{Port: 443}}}}
 	services := s.Client.CoreV1().Services(s.Namespace)
 	clusterIP := contract.Must(t, services, service, ensure.Created).Object.Spec.ClusterIP
 	listener := listenAt(t, clusterIP)

@@ -43,7 +43,7 @@ func (s *hookSite) registered() (mutating, validating bool) {
 }
 
 func barePod(namespace string) *corev1.Pod {
-	return &corev1.Pod{ObjectMeta: metav1.ObjectMeta{Namespace: namespace, Name: "a"}, Spec: contract.Job("", "a").Spec.Template.Spec}
+	return &corev1.Pod{Namespace: namespace, Name: "a", Spec: contract.Job("", "a").Spec.Template.Spec}
 }
 
 // asUser returns an administrator's client that goes by another name.
@@ -174,7 +174,7 @@ func TestTheClusterWorksWhileNoReplicaIsUp(t *testing.T) {
 		access := authorizationv1.SubjectAccessReviewSpec{User: "a", ResourceAttributes: &authorizationv1.ResourceAttributes{Verb: "get"}}
 		needed := []client.Object{
 			barePod(metav1.NamespaceSystem),
-			&corev1.Node{ObjectMeta: metav1.ObjectMeta{Name: s.Namespace}},
+			&corev1.Node{Name: s.Namespace},
 			&authenticationv1.TokenReview{Spec: authenticationv1.TokenReviewSpec{Token: "a"}},
 			&authorizationv1.SubjectAccessReview{Spec: access},
 			&authorizationv1.SelfSubjectAccessReview{Spec: authorizationv1.SelfSubjectAccessReviewSpec{ResourceAttributes: access.ResourceAttributes}},

@@ -64,7 +64,7 @@ func TestAWarningDoesNotQuoteASecret(t *testing.T) {
 	handled := rest.CopyConfig(config)
 	handled.WarningHandler = &log
 	secret := func(value string) *corev1.Secret {
-		return &corev1.Secret{ObjectMeta: metav1.ObjectMeta{Name: "a"}, StringData: map[string]string{"k": value}}
+		return &corev1.Secret{Name: "a", StringData: map[string]string{"k": value}}
 	}
 	typed := kubernetes.NewForConfigOrDie(config).CoreV1().Secrets(s.Namespace)
 	untyped := ensure.Typed[*corev1.Secret](dynamic.NewForConfigOrDie(config).Resource(corev1.SchemeGroupVersion.WithResource("secrets")).Namespace(s.Namespace), nil)

@@ -39,8 +39,11 @@ func pods(namespace string) resource.Place {
 
 func pod(name, set string, version int) *corev1.Pod {
 	return &corev1.Pod{
-		ObjectMeta: metav1.ObjectMeta{Namespace: "shop", Name: name, ResourceVersion: strconv.Itoa(version), Labels: map[string]string{label: set}},
-		Spec:       corev1.PodSpec{NodeName: "node"},
+		Namespace:       "shop",
+		Name:            name,
+		ResourceVersion: strconv.Itoa(version),
+		Labels:          map[string]string{label: set},
+		Spec:            corev1.PodSpec{NodeName: "node"},
 	}
 }
 
@@ -136,7 +139,7 @@ func (c *call) reply(answer any) {
 }
 
 func (c *call) list(version int, items ...*corev1.Pod) {
-	list := &corev1.PodList{ListMeta: metav1.ListMeta{ResourceVersion: strconv.Itoa(version)}}
+	list := &corev1.PodList{ResourceVersion: strconv.Itoa(version)}
 	for _, item := range items {
 		list.Items = append(list.Items, *item)
 	}

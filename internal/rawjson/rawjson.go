@@ -1,5 +1,5 @@
 // Package rawjson splits a JSON object or list without decoding its values.
-// encoding/json reads every byte of a value at least twice even to skip it,
+// encoding/json and jsontext check every byte of a value even to skip it,
 // which is most of the cost of a large admission review.
 //
 // It checks structure only: that strings end and brackets pair up. Whoever

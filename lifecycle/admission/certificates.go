@@ -238,7 +238,7 @@ func (c *Certificates) step(ctx context.Context, rotate bool) error {
 	absent := apierrors.IsNotFound(err)
 	switch {
 	case absent:
-		secret = &corev1.Secret{Type: corev1.SecretTypeTLS, ObjectMeta: metav1.ObjectMeta{Name: c.config.Secret, Labels: map[string]string{formatLabel: format}}}
+		secret = &corev1.Secret{Type: corev1.SecretTypeTLS, Name: c.config.Secret, Labels: map[string]string{formatLabel: format}}
 	case err != nil:
 		return err
 	case !isOwn(secret):

@@ -10,7 +10,6 @@ import (
 	authenticationv1 "k8s.io/api/authentication/v1"
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/watch"
@@ -123,7 +122,7 @@ func stop(w lifecycle.Worker) error {
 }
 
 func robot(app string) *corev1.ServiceAccount {
-	return &corev1.ServiceAccount{ObjectMeta: metav1.ObjectMeta{Name: "robot", Labels: labels.ForApp(app)}}
+	return &corev1.ServiceAccount{Name: "robot", Labels: labels.ForApp(app)}
 }
 
 func TestTheMapperIsSyncedAtStartAndNeverStale(t *testing.T) {

@@ -42,7 +42,7 @@ func (w *Webhook) Probe(ctx context.Context) error {
 // probeWhile makes dry-run requests for a Lease with these labels, for as long as they are
 // needed. It returns nil once one has reached a replica.
 func (w *Webhook) probeWhile(ctx context.Context, set labels.Set, needed func() bool) error {
-	lease := &coordinationv1.Lease{ObjectMeta: metav1.ObjectMeta{GenerateName: "probe-", Labels: set}}
+	lease := &coordinationv1.Lease{GenerateName: "probe-", Labels: set}
 	last := errors.New("the API server does not call it")
 	for delay := 10 * time.Millisecond; needed(); delay = min(2*delay, time.Second) {
 		_, err := w.roster.client.Create(ctx, lease, metav1.CreateOptions{DryRun: []string{metav1.DryRunAll}})

@@ -48,12 +48,10 @@ func (f fixture) requireSettled(t *testing.T) *configuration {
 func foreignLease(webhook string, skew time.Duration) *coordinationv1.Lease {
 	now := metav1.NewMicroTime(time.Now().Add(skew))
 	return &coordinationv1.Lease{
-		ObjectMeta: metav1.ObjectMeta{
-			Name:        "foreign",
-			Labels:      labels.Set{"admission.kubekeep/replica-of": "mutating." + webhook},
-			Annotations: map[string]string{"admission.kubekeep/spec": "another"},
-		},
-		Spec: coordinationv1.LeaseSpec{AcquireTime: &now, RenewTime: &now},
+		Name:        "foreign",
+		Labels:      labels.Set{"admission.kubekeep/replica-of": "mutating." + webhook},
+		Annotations: map[string]string{"admission.kubekeep/spec": "another"},
+		Spec:        coordinationv1.LeaseSpec{AcquireTime: &now, RenewTime: &now},
 	}
 }
 
@@ -197,7 +195,7 @@ func TestReplicasAgreeOnTheirPodsAfterTheServiceIsDeleted(t *testing.T) {
 		launch(f.Client, closedHook("hook", "pods"))
 		withoutService := contract.Read(t, f.hooks, "hook").Webhooks[0].MatchConditions
 		services := f.Client.CoreV1().Services("shop")
-		service := &corev1.Service{ObjectMeta: metav1.ObjectMeta{Name: "hook"}, Spec: corev1.ServiceSpec{Selector: labels.Set{"app": "hook"}}}
+		service := &corev1.Service{Name: "hook", Spec: corev1.ServiceSpec{Selector: labels.Set{"app": "hook"}}}
 		contract.Must(t, services, service, ensure.Created)
 		withService := f.requireSettled(t).Webhooks[0].MatchConditions
 		require.Len(t, withService, len(withoutService)+1)
@@ -211,7 +209,7 @@ func TestReplicasAgreeOnTheirPodsAfterTheServiceIsDeleted(t *testing.T) {
 func TestReplicasAgreeOnTheOwnerIfOnlyOneCouldReadTheNamespace(t *testing.T) {
 	bothWays(t, func(t *testing.T, f fixture, launch launcher) {
 		launch(f.Client, closedHook("hook", "configmaps"))
-		contract.Must(t, f.Client.CoreV1().Namespaces(), &corev1.Namespace{ObjectMeta: metav1.ObjectMeta{Name: "shop"}}, ensure.Created)
+		contract.Must(t, f.Client.CoreV1().Namespaces(), &corev1.Namespace{Name: "shop"}, ensure.Created)
 		launch(f.Client, closedHook("hook", "configmaps"))
 		require.Len(t, f.requireSettled(t).OwnerReferences, 1)
 	})
@@ -223,7 +221,7 @@ func TestARotationWaitsForEachInjection(t *testing.T) {
 		f.Client.PrependReactor("patch", "mutatingwebhookconfigurations", func(clienttesting.Action) (bool, runtime.Object, error) {
 			return down.Load(), nil, errors.New("outage")
 		})
-		theirs := &configuration{ObjectMeta: metav1.ObjectMeta{Name: "hook"}, Webhooks: []registrationv1.MutatingWebhook{{
+		theirs := &configuration{Name: "hook", Webhooks: []registrationv1.MutatingWebhook{{
 			Name:         "theirs.example.com",
 			ClientConfig: registrationv1.WebhookClientConfig{Service: &registrationv1.ServiceReference{Namespace: "shop", Name: "hook"}},
 		}}}

@@ -112,7 +112,7 @@ func (e *editor) editPod(pod *corev1.Pod) {
 func (e *editor) editWidePod(pod *widePod) {
 	pod.Spec.Containers = editList(e, pod.Spec.Containers, func(c *wideContainer) {
 		c.Image = e.word()
-		c.Env = editList(e, c.Env, func(v *wideEnv) { v.Value = e.word() }, func() wideEnv { return wideEnv{EnvVar: corev1.EnvVar{Name: e.word()}} })
+		c.Env = editList(e, c.Env, func(v *wideEnv) { v.Value = e.word() }, func() wideEnv { return wideEnv{Name: e.word()} })
 	}, func() wideContainer { return wideContainer{Name: e.word(), Image: e.word()} })
 	pod.Spec.Tolerations = editList(e, pod.Spec.Tolerations, func(t *wideToleration) { t.Value = e.word() },
 		func() wideToleration { return wideToleration{Toleration: e.toleration()} })

@@ -7,7 +7,6 @@ import (
 	"sync/atomic"
 	"time"
 
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/kubekeep/kubekeep/internal/tree"
@@ -111,8 +110,10 @@ func newWebhook(config Config) (*Webhook, error) {
 // configuration returns what to register, with this CA bundle.
 func (c Config) configuration(bundle []byte) *configuration {
 	desired := &configuration{
-		ObjectMeta: metav1.ObjectMeta{Name: c.Name, Labels: labels.Merge(c.Labels, labels.Set{namespaceLabel: c.Namespace}), Annotations: c.Annotations},
-		Webhooks:   c.entries(),
+		Name:        c.Name,
+		Labels:      labels.Merge(c.Labels, labels.Set{namespaceLabel: c.Namespace}),
+		Annotations: c.Annotations,
+		Webhooks:    c.entries(),
 	}
 	for i := range desired.Webhooks {
 		desired.Webhooks[i].ClientConfig.CABundle = bundle

@@ -238,7 +238,7 @@ func TestCrashedReplicasLeaveNoGrowingTrace(t *testing.T) {
 
 func TestAFailedStartTakesItsEntryOutOfASharedConfiguration(t *testing.T) {
 	bubble(t, func(t *testing.T, f fixture) {
-		theirs := &configuration{ObjectMeta: metav1.ObjectMeta{Name: "hook"}, Webhooks: []registrationv1.MutatingWebhook{{Name: "theirs.example.com"}}}
+		theirs := &configuration{Name: "hook", Webhooks: []registrationv1.MutatingWebhook{{Name: "theirs.example.com"}}}
 		contract.Must(t, f.hooks, theirs, ensure.Created)
 		f.Client.PrependReactor("patch", "mutatingwebhookconfigurations", func(a clienttesting.Action) (bool, runtime.Object, error) {
 			return bytes.Contains(a.(clienttesting.PatchAction).GetPatch(), []byte("last-joined")), nil, errors.New("boom")

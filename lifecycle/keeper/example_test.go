@@ -5,7 +5,6 @@ import (
 	"fmt"
 
 	corev1 "k8s.io/api/core/v1"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/kubekeep/kubekeep/ensure"
 	"github.com/kubekeep/kubekeep/ensure/ensuretest"
@@ -15,7 +14,7 @@ import (
 func Example() {
 	ctx := context.Background()
 	configMaps := ensuretest.New().Client.CoreV1().ConfigMaps("shop")
-	desired := &corev1.ConfigMap{ObjectMeta: metav1.ObjectMeta{Name: "settings"}}
+	desired := &corev1.ConfigMap{Name: "settings"}
 
 	writes := make(chan ensure.Action)
 	k, err := keeper.Start(ctx, keeper.Config{

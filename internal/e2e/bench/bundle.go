@@ -10,7 +10,6 @@ import (
 	"github.com/fluxcd/pkg/ssa"
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/client-go/rest"
 	"sigs.k8s.io/controller-runtime/pkg/client"
@@ -217,7 +216,7 @@ func (s *runner) benchBusy() {
 			c.run = func() {
 				for range 20 {
 					turn++
-					check(o.peer.Create(s.ctx, &corev1.ServiceAccount{ObjectMeta: metav1.ObjectMeta{Namespace: o.namespace, Name: fmt.Sprint("a", turn)}}))
+					check(o.peer.Create(s.ctx, &corev1.ServiceAccount{Namespace: o.namespace, Name: fmt.Sprint("a", turn)}))
 					call()
 				}
 			}

@@ -8,7 +8,6 @@ import (
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/client-go/kubernetes/scheme"
@@ -36,7 +35,7 @@ func startManager(ctx context.Context, config *rest.Config, options cache.Option
 // parentOf stands for a custom resource. No garbage collector runs, so it need not exist.
 func parentOf(namespace string, i int) client.Object {
 	name := parentName(i)
-	return &corev1.PodTemplate{ObjectMeta: metav1.ObjectMeta{Namespace: namespace, Name: name, UID: types.UID("00000000-0000-0000-0000-" + name)}}
+	return &corev1.PodTemplate{Namespace: namespace, Name: name, UID: types.UID("00000000-0000-0000-0000-" + name)}
 }
 
 func (s *runner) startChildren(ctx context.Context, requests *counter) *operator.Children {

@@ -78,7 +78,7 @@ func (s *runner) stopPlane() {
 
 func (s *runner) namespace() string {
 	namespaces := kubernetes.NewForConfigOrDie(s.plane().Config).CoreV1().Namespaces()
-	return must(namespaces.Create(s.ctx, &corev1.Namespace{ObjectMeta: metav1.ObjectMeta{GenerateName: "bench-"}}, metav1.CreateOptions{})).Name
+	return must(namespaces.Create(s.ctx, &corev1.Namespace{GenerateName: "bench-"}, metav1.CreateOptions{})).Name
 }
 
 // check panics, so that a failed contender is never timed and the control plane

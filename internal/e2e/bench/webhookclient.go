@@ -27,9 +27,11 @@ import (
 // them in many short fields.
 func podReview(size int) *admissionv1.AdmissionRequest {
 	pod := corev1.Pod{
-		TypeMeta:   metav1.TypeMeta{APIVersion: "v1", Kind: "Pod"},
-		ObjectMeta: metav1.ObjectMeta{Name: "web", Namespace: "shop", Labels: map[string]string{"tier": "web"}},
-		Spec:       corev1.PodSpec{Containers: []corev1.Container{{Name: "web", Image: "web:1"}}},
+		APIVersion: "v1", Kind: "Pod",
+		Name:      "web",
+		Namespace: "shop",
+		Labels:    map[string]string{"tier": "web"},
+		Spec:      corev1.PodSpec{Containers: []corev1.Container{{Name: "web", Image: "web:1"}}},
 	}
 	for i := range (size - 600) / 72 {
 		pod.Spec.Containers[0].Env = append(pod.Spec.Containers[0].Env, corev1.EnvVar{Name: fmt.Sprintf("SETTING_%06d", i), Value: strings.Repeat("v", 35)})

@@ -66,7 +66,7 @@ func buildObjects(namespace string, n, revision int) (objects []client.Object) {
 			cm.Data["version"] = fmt.Sprint(version)
 			obj = cm
 		case 1:
-			obj = &corev1.Secret{ObjectMeta: metav1.ObjectMeta{Name: name}, Data: map[string][]byte{"token": fmt.Append(nil, "token-", version)}}
+			obj = &corev1.Secret{Name: name, Data: map[string][]byte{"token": fmt.Append(nil, "token-", version)}}
 		case 2:
 			svc := service(name)
 			svc.Spec.Selector["version"] = fmt.Sprint(version)
@@ -84,7 +84,7 @@ func buildObjects(namespace string, n, revision int) (objects []client.Object) {
 }
 
 func service(name string) *corev1.Service {
-	return &corev1.Service{ObjectMeta: metav1.ObjectMeta{Name: name}, Spec: corev1.ServiceSpec{
+	return &corev1.Service{Name: name, Spec: corev1.ServiceSpec{
 		Selector: map[string]string{"app": name}, Ports: []corev1.ServicePort{{Port: 80}},
 	}}
 }

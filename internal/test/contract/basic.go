@@ -5,7 +5,6 @@ import (
 
 	"github.com/stretchr/testify/require"
 	corev1 "k8s.io/api/core/v1"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
 
 	"github.com/kubekeep/kubekeep/ensure"
@@ -62,7 +61,7 @@ func Basic[L runtime.Object](t *testing.T, client func(*testing.T) ensure.ListCl
 	t.Run("Delete and DeleteAll", func(t *testing.T) {
 		c := client(t)
 		for name, app := range map[string]string{"a": "shop", "b": "shop", "c": "till"} {
-			Must(t, c, &corev1.ConfigMap{ObjectMeta: metav1.ObjectMeta{Name: name, Labels: labels.ForApp(app)}}, ensure.Created)
+			Must(t, c, &corev1.ConfigMap{Name: name, Labels: labels.ForApp(app)}, ensure.Created)
 		}
 		count, err := ensure.DeleteAll(t.Context(), c, labels.SelectorForApp("shop"), ensure.WaitGone())
 		require.NoError(t, err)

@@ -154,12 +154,12 @@ func Reasons(report bundle.Report) map[string]string {
 
 // Account returns a ServiceAccount, which is written in an early stage.
 func Account(name string) *corev1.ServiceAccount {
-	return &corev1.ServiceAccount{ObjectMeta: metav1.ObjectMeta{Name: name}}
+	return &corev1.ServiceAccount{Name: name}
 }
 
 // ClusterRole returns one with no rules.
 func ClusterRole(name string) *rbacv1.ClusterRole {
-	return &rbacv1.ClusterRole{ObjectMeta: metav1.ObjectMeta{Name: name}}
+	return &rbacv1.ClusterRole{Name: name}
 }
 
 // StatefulSet returns one whose claims go with it or stay.
@@ -211,7 +211,7 @@ func Parse(t testing.TB, text string) *unstructured.Unstructured {
 
 // Namespace returns one of that name.
 func Namespace(name string) *corev1.Namespace {
-	return &corev1.Namespace{ObjectMeta: metav1.ObjectMeta{Name: name}}
+	return &corev1.Namespace{Name: name}
 }
 
 // In puts obj in a namespace.
@@ -244,7 +244,9 @@ func (b Backend) Mice() ensure.Client[*unstructured.Unstructured] {
 // Rules returns the admission rule for creating these resources.
 func Rules(group string, resources ...string) []registrationv1.RuleWithOperations {
 	return []registrationv1.RuleWithOperations{{
-		Operations: []registrationv1.OperationType{registrationv1.Create},
-		Rule:       registrationv1.Rule{APIGroups: []string{group}, APIVersions: []string{"*"}, Resources: resources},
+		Operations:  []registrationv1.OperationType{registrationv1.Create},
+		APIGroups:   []string{group},
+		APIVersions: []string{"*"},
+		Resources:   resources,
 	}}
 }

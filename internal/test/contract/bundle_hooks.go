@@ -18,7 +18,7 @@ func chart(events, version string) Objects {
 }
 
 func hookPod(name string) *corev1.Pod {
-	return &corev1.Pod{ObjectMeta: metav1.ObjectMeta{Name: name}, Spec: Job("", "job:1").Spec.Template.Spec}
+	return &corev1.Pod{Name: name, Spec: Job("", "job:1").Spec.Template.Spec}
 }
 
 // hooks tests Helm's hook annotations.

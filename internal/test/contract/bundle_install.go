@@ -192,7 +192,7 @@ deleted ConfigMap gone
 			require.Equal(t, map[string]string{"x": "1", "y": "theirs"}, Read(t, b.ConfigMaps(), "a").Data)
 		},
 		"a verdict that another call replaces does no harm": func(t *testing.T, b Backend) {
-			objects := Objects{&corev1.ServiceAccount{ObjectMeta: metav1.ObjectMeta{Name: "first"}}, ConfigMap("c", "k", "v")}
+			objects := Objects{&corev1.ServiceAccount{Name: "first"}, ConfigMap("c", "k", "v")}
 			b.Install(t, objects, Summary(2, 0, 0, 0))
 			b.Install(t, objects, Summary(0, 0, 2, 0), bundle.Progress(func(c bundle.Change) {
 				if c.Name == "first" {
@@ -228,7 +228,7 @@ func rollback(t *testing.T, b Backend) {
 	defer cancel()
 	report, cleanup, err := bundle.Ensure(ctx, b.Bundles, b.ID(), Objects{
 		ConfigMap("changed", "k", "2", "added", "1"), ConfigMap("same"), ConfigMap("adopted", "k", "ours"), Secret("s", "k", "2"),
-		&corev1.ServiceAccount{ObjectMeta: metav1.ObjectMeta{Name: "new"}}, next, Job("unreached", "job:1"),
+		&corev1.ServiceAccount{Name: "new"}, next, Job("unreached", "job:1"),
 	}, bundle.RollbackOnError(), bundle.Adopt(), bundle.Prune(), bundle.Concurrency(1), bundle.Progress(func(c bundle.Change) {
 		if c.Name == "web" {
 			cancel()

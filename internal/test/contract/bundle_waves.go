@@ -178,7 +178,7 @@ func waves() map[string]func(*testing.T, Backend) {
 		"waves leave a later ConfigMap out of RestartOnChange": func(t *testing.T, b Backend) {
 			web := Deployment("web")
 			web.Spec.Template.Spec.Containers[0].EnvFrom = []corev1.EnvFromSource{{
-				ConfigMapRef: &corev1.ConfigMapEnvSource{LocalObjectReference: corev1.LocalObjectReference{Name: "later"}, Optional: new(true)},
+				ConfigMapRef: &corev1.ConfigMapEnvSource{Name: "later", Optional: new(true)},
 			}}
 			ready := bundle.For(bundle.Kind("Deployment"), ensure.ReadyWhen(func(*unstructured.Unstructured) (bool, error) { return true, nil }))
 			opts := []bundle.Option{InWaves("later"), bundle.RestartOnChange(), ready}

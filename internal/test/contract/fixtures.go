@@ -193,7 +193,7 @@ func Absent[T ensure.Object](t testing.TB, c ensure.Client[T], name string) {
 
 // ConfigMap returns one with the given keys and values.
 func ConfigMap(name string, pairs ...string) *corev1.ConfigMap {
-	cm := &corev1.ConfigMap{ObjectMeta: metav1.ObjectMeta{Name: name}, Data: map[string]string{}}
+	cm := &corev1.ConfigMap{Name: name, Data: map[string]string{}}
 	for i := 0; i < len(pairs); i += 2 {
 		cm.Data[pairs[i]] = pairs[i+1]
 	}
@@ -202,14 +202,14 @@ func ConfigMap(name string, pairs ...string) *corev1.ConfigMap {
 
 // Secret returns one with the given stringData.
 func Secret(name string, pairs ...string) *corev1.Secret {
-	return &corev1.Secret{ObjectMeta: metav1.ObjectMeta{Name: name}, StringData: ConfigMap(name, pairs...).Data}
+	return &corev1.Secret{Name: name, StringData: ConfigMap(name, pairs...).Data}
 }
 
 // Deployment returns one that leaves every default out.
 func Deployment(name string) *appsv1.Deployment {
 	app := func() map[string]string { return map[string]string{"app": name} }
 	return &appsv1.Deployment{
-		ObjectMeta: metav1.ObjectMeta{Name: name},
+		Name: name,
 		Spec: appsv1.DeploymentSpec{
 			Replicas: new(int32(2)),
 			Selector: &metav1.LabelSelector{MatchLabels: app()},
@@ -223,7 +223,7 @@ func Deployment(name string) *appsv1.Deployment {
 							Name: "POD", ValueFrom: &corev1.EnvVarSource{FieldRef: &corev1.ObjectFieldSelector{FieldPath: "metadata.name"}},
 						}},
 					}},
-					Volumes: []corev1.Volume{{Name: "tmp", VolumeSource: corev1.VolumeSource{EmptyDir: &corev1.EmptyDirVolumeSource{}}}},
+					Volumes: []corev1.Volume{{Name: "tmp", EmptyDir: &corev1.EmptyDirVolumeSource{}}},
 				},
 			},
 		},

@@ -66,7 +66,7 @@ func Meaning() map[string]func(*testing.T, Backend) {
 		},
 		"a key added or dropped inside an RBAC rule": func(t *testing.T, b Backend) {
 			c := spyOn(b, b.Client.RbacV1().Roles(b.Namespace))
-			role := &rbacv1.Role{ObjectMeta: metav1.ObjectMeta{Name: "r"}, Rules: []rbacv1.PolicyRule{{APIGroups: []string{""}, Resources: []string{"pods"}, Verbs: []string{"get"}}}}
+			role := &rbacv1.Role{Name: "r", Rules: []rbacv1.PolicyRule{{APIGroups: []string{""}, Resources: []string{"pods"}, Verbs: []string{"get"}}}}
 			Must(t, c, role, ensure.Created)
 			Edit(t, c, "r", func(r *rbacv1.Role) { r.Rules[0].ResourceNames = []string{"x"} })
 			require.Equal(t, role.Rules, Must(t, c, role, ensure.Updated).Object.Rules)
@@ -77,11 +77,11 @@ func Meaning() map[string]func(*testing.T, Backend) {
 		},
 		"an empty list that someone filled is repaired": func(t *testing.T, b Backend) {
 			c := spyOn(b, b.Client.RbacV1().RoleBindings(b.Namespace))
-			binding := &rbacv1.RoleBinding{ObjectMeta: metav1.ObjectMeta{Name: "b"}, RoleRef: rbacv1.RoleRef{Kind: "Role", Name: "r"}}
+			binding := &rbacv1.RoleBinding{Name: "b", RoleRef: rbacv1.RoleRef{Kind: "Role", Name: "r"}}
 			Must(t, c, binding, ensure.Created)
 			Quiet(t, c, binding)
 			roles := spyOn(b, b.Client.RbacV1().Roles(b.Namespace))
-			role := &rbacv1.Role{ObjectMeta: metav1.ObjectMeta{Name: "r"}, Rules: []rbacv1.PolicyRule{}}
+			role := &rbacv1.Role{Name: "r", Rules: []rbacv1.PolicyRule{}}
 			Must(t, roles, role, ensure.Created)
 			Quiet(t, roles, role)
 			Edit(t, roles, "r", func(r *rbacv1.Role) {

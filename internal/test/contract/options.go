@@ -23,14 +23,14 @@ import (
 
 // Job returns one that runs image.
 func Job(name, image string) *batchv1.Job {
-	return &batchv1.Job{ObjectMeta: metav1.ObjectMeta{Name: name}, Spec: batchv1.JobSpec{Template: corev1.PodTemplateSpec{Spec: corev1.PodSpec{
+	return &batchv1.Job{Name: name, Spec: batchv1.JobSpec{Template: corev1.PodTemplateSpec{Spec: corev1.PodSpec{
 		RestartPolicy: corev1.RestartPolicyNever, Containers: []corev1.Container{{Name: "job", Image: image}},
 	}}}}
 }
 
 // Claim returns a PersistentVolumeClaim.
 func Claim(name string, mode corev1.PersistentVolumeAccessMode) *corev1.PersistentVolumeClaim {
-	return &corev1.PersistentVolumeClaim{ObjectMeta: metav1.ObjectMeta{Name: name}, Spec: corev1.PersistentVolumeClaimSpec{
+	return &corev1.PersistentVolumeClaim{Name: name, Spec: corev1.PersistentVolumeClaimSpec{
 		AccessModes: []corev1.PersistentVolumeAccessMode{mode},
 		Resources:   corev1.VolumeResourceRequirements{Requests: corev1.ResourceList{corev1.ResourceStorage: resource.MustParse("1Gi")}},
 	}}
@@ -125,7 +125,7 @@ func Options() map[string]func(*testing.T, Backend) {
 		"RecreateIfImmutable replaces a roleRef and a Job template": func(t *testing.T, b Backend) {
 			c := spyOn(b, b.Client.RbacV1().RoleBindings(b.Namespace))
 			recreate := ensure.RecreateIfImmutable()
-			binding := &rbacv1.RoleBinding{ObjectMeta: metav1.ObjectMeta{Name: "b"}, RoleRef: rbacv1.RoleRef{APIGroup: rbacv1.GroupName, Kind: "Role", Name: "old"}}
+			binding := &rbacv1.RoleBinding{Name: "b", RoleRef: rbacv1.RoleRef{APIGroup: rbacv1.GroupName, Kind: "Role", Name: "old"}}
 			first := Must(t, c, binding, ensure.Created).Object
 			binding.RoleRef.Name = "new"
 			_, _, err := Ensure(t.Context(), c, Owner, binding)

@@ -35,7 +35,7 @@ func Server() map[string]func(*testing.T, Backend) {
 		},
 		"a Service's name, its clusterIP, and a Secret's default type": func(t *testing.T, b Backend) {
 			service := func(name, clusterIP string) *corev1.Service {
-				return &corev1.Service{ObjectMeta: metav1.ObjectMeta{Name: name}, Spec: corev1.ServiceSpec{ClusterIP: clusterIP, Ports: []corev1.ServicePort{{Port: 80}}}}
+				return &corev1.Service{Name: name, Spec: corev1.ServiceSpec{ClusterIP: clusterIP, Ports: []corev1.ServicePort{{Port: 80}}}}
 			}
 			services := b.Client.CoreV1().Services(b.Namespace)
 			Must(t, services, service("headless", "None"), ensure.Created)
