@@ -16,10 +16,10 @@ import (
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/types"
-	utiljson "k8s.io/apimachinery/pkg/util/json"
 	"k8s.io/apimachinery/pkg/util/uuid"
 	"k8s.io/apimachinery/pkg/util/validation/field"
 
+	"github.com/kubekeep/kubekeep/internal/kubejson"
 	"github.com/kubekeep/kubekeep/internal/rawjson"
 )
 
@@ -128,7 +128,7 @@ func (c *conversion) verify(answer []byte) error {
 			ConvertedObjects []json.RawMessage `json:"convertedObjects"`
 		} `json:"response"`
 	}
-	if err := utiljson.Unmarshal(answer, &parsed); err != nil {
+	if err := kubejson.Unmarshal(answer, &parsed); err != nil {
 		return err
 	}
 	if err := checkKind(parsed.TypeMeta, conversionV1, conversionKind); err != nil {
@@ -241,11 +241,11 @@ func parseCustomResource(data []byte) (*customResource, error) {
 		object.members[string(key)] = value
 		switch string(key) {
 		case "apiVersion":
-			return utiljson.Unmarshal(value, &object.apiVersion)
+			return kubejson.Unmarshal(value, &object.apiVersion)
 		case "kind":
-			return utiljson.Unmarshal(value, &object.kind)
+			return kubejson.Unmarshal(value, &object.kind)
 		case "metadata":
-			return utiljson.Unmarshal(value, &object.metadata)
+			return kubejson.Unmarshal(value, &object.metadata)
 		}
 		return nil
 	})

@@ -10,8 +10,9 @@ import (
 	admissionv1 "k8s.io/api/admission/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	utiljson "k8s.io/apimachinery/pkg/util/json"
 	"k8s.io/utils/ptr"
+
+	"github.com/kubekeep/kubekeep/internal/kubejson"
 )
 
 // Response is a webhook's verified reply.
@@ -30,7 +31,7 @@ func (r *review) verify(answer []byte, response *Response) error {
 		metav1.TypeMeta
 		Response *admissionv1.AdmissionResponse `json:"response"`
 	}
-	err := utiljson.Unmarshal(answer, &parsed)
+	err := kubejson.Unmarshal(answer, &parsed)
 	if err != nil {
 		return err
 	}

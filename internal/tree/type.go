@@ -15,7 +15,7 @@ import (
 	"strings"
 	"sync"
 
-	utiljson "k8s.io/apimachinery/pkg/util/json"
+	"github.com/kubekeep/kubekeep/internal/kubejson"
 )
 
 // Type is the JSON shape of a Go type. A nil *Type is an unknown shape, and
@@ -229,7 +229,7 @@ func (t *Type) RoundTrip(v any) (any, error) {
 		return nil, err
 	}
 	held := reflect.New(t.goType)
-	if err := utiljson.Unmarshal(data, held.Interface()); err != nil {
+	if err := kubejson.Unmarshal(data, held.Interface()); err != nil {
 		return nil, err
 	}
 	return converter{}.value(held.Elem(), t, 0)

@@ -15,9 +15,9 @@ import (
 	admissionv1 "k8s.io/api/admission/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
-	utiljson "k8s.io/apimachinery/pkg/util/json"
 
 	"github.com/kubekeep/kubekeep/internal/bounded"
+	"github.com/kubekeep/kubekeep/internal/kubejson"
 	"github.com/kubekeep/kubekeep/internal/rawjson"
 )
 
@@ -123,7 +123,7 @@ func decodeReview(body []byte) (*admissionv1.AdmissionReview, error) {
 }
 
 // decodeRequest gives the decoder a copy of the request without its two objects, which
-// it would read twice only to skip them.
+// it would read in full only to skip them.
 func decodeRequest(data []byte) (*admissionv1.AdmissionRequest, error) {
 	var object, oldObject []byte
 	rest := bytes.NewBuffer(make([]byte, 0, 1024))
@@ -147,7 +147,7 @@ func decodeRequest(data []byte) (*admissionv1.AdmissionRequest, error) {
 	}
 	rest.WriteString("}")
 	request := &admissionv1.AdmissionRequest{}
-	if err := utiljson.Unmarshal(rest.Bytes(), request); err != nil {
+	if err := kubejson.Unmarshal(rest.Bytes(), request); err != nil {
 		return nil, err
 	}
 	request.Object.Raw = unlessNull(object)

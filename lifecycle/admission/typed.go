@@ -8,9 +8,9 @@ import (
 
 	admissionv1 "k8s.io/api/admission/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
-	utiljson "k8s.io/apimachinery/pkg/util/json"
 
 	"github.com/kubekeep/kubekeep/internal/jsonpatch"
+	"github.com/kubekeep/kubekeep/internal/kubejson"
 	"github.com/kubekeep/kubekeep/internal/tree"
 )
 
@@ -102,7 +102,7 @@ func decodeObject[T any](raw []byte) (*T, error) {
 		return nil, errors.New("the request lacks the object")
 	}
 	obj := new(T)
-	if err := utiljson.Unmarshal(raw, obj); err != nil {
+	if err := kubejson.Unmarshal(raw, obj); err != nil {
 		return nil, withoutValues(fmt.Sprintf("decode the object into %T", obj), err)
 	}
 	return obj, nil

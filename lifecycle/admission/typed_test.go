@@ -190,6 +190,18 @@ func encode(t *testing.T, value any) string {
 	return string(text)
 }
 
+func TestMutateSeesEmbeddedFields(t *testing.T) {
+	type rack struct {
+		Shelf shelf             `json:",embed"`
+		Other map[string]string `json:",embed"`
+	}
+	review := mutator(func(r *rack) {
+		r.Shelf.Row++
+		r.Other["colour"] += "ish"
+	})
+	require.JSONEq(t, `{"row": 2, "colour": "greenish"}`, patched(t, review, `{"row": 1, "colour": "green"}`))
+}
+
 func TestOnlyAStatusErrorDenies(t *testing.T) {
 	denial := apierrors.NewBadRequest("no")
 	var result error
