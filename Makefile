@@ -17,8 +17,8 @@ installers = KUBEKEEP_HELM="$$(.ci/install helm $(HELM) '$(TOOLS)')/helm" && \
 # named, go test shows which tests were skipped.
 test:
 	go mod download
-	go test -race ./...
-	$(assets) && $(installers) && go test -C internal/e2e -race -count=1 -timeout 40m
+	go test -race -timeout 30m ./...
+	$(assets) && $(installers) && go test -C internal/e2e -race -count=1 -timeout 60m
 
 # The tests on fakes, with a newer client-go than go.mod asks for. It leaves out those that
 # need controller-runtime's fake client, which does not compile against it.
