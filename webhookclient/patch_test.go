@@ -59,7 +59,9 @@ func TestAThousandCopiesTakeMemoryInProportion(t *testing.T) {
 			runtime.ReadMemStats(&after)
 			allocated := after.TotalAlloc - before.TotalAlloc
 			t.Logf("allocated %d KB", allocated/1000)
-			require.Less(t, allocated, uint64(10<<20))
+			// The race detector defeats encoding/json's pools, which adds about 10 KB an operation.
+			oneObjectEach := uint64(len(operations) * len(object))
+			require.Less(t, allocated, oneObjectEach/5)
 			require.ErrorIs(t, err, test.want)
 		})
 	}
